@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.20)
+project(gemm_ladder LANGUAGES CXX)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+
+# Gathers Kompute's source and the Vulkan and fmt headers, fetching what the system lacks.
+set(DEPS ${CMAKE_BINARY_DIR}/deps)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -B -m harness.toolchain ${DEPS}
+  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+  COMMAND_ERROR_IS_FATAL ANY)
+
+set(KOMPUTE ${DEPS}/kompute/src)
+set(KOMPUTE_CORE ${KOMPUTE}/Algorithm.cpp ${KOMPUTE}/Sequence.cpp ${KOMPUTE}/Tensor.cpp)
+file(GLOB BRIDGE harness/native/*.cpp)
+
+add_library(bridge MODULE ${KOMPUTE_CORE} ${BRIDGE})
+# One translation unit: vulkan.hpp takes longer to parse than all the rest to compile.
+set_target_properties(bridge PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(bridge PRIVATE -O1 -Wno-unused-result)
+target_include_directories(bridge SYSTEM PRIVATE ${KOMPUTE}/include ${DEPS}/include)
+target_compile_definitions(bridge PRIVATE
+  FMT_HEADER_ONLY
+  KOMPUTE_OPT_LOG_LEVEL_DISABLED=1
+  VK_NO_PROTOTYPES
+  VULKAN_HPP_DISPATCH_LOADER_DYNAMIC=1)
+target_link_libraries(bridge PRIVATE ${CMAKE_DL_LIBS})
+
+install(TARGETS bridge DESTINATION harness/native)
+install(FILES ${DEPS}/kompute/LICENSE DESTINATION harness/native RENAME KOMPUTE_LICENSE)
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(DIRECTORY kernels cpu DESTINATION harness/data)
+endif()

@@ -1,0 +1,48 @@
+// The C interface of the bridge. cffi reads this file as it stands, so it has no preprocessor lines.
+// A call that fails returns NULL or -1, and gl_error() then gives the cause.
+// One thread at a time may use a device and the objects made from it.
+
+typedef struct gl_instance gl_instance;
+typedef struct gl_device gl_device;
+typedef struct gl_buffer gl_buffer;
+typedef struct gl_pipeline gl_pipeline;
+typedef struct gl_program gl_program;
+
+const char *gl_error(void);
+// Frees any of the objects above, in any order: each keeps alive what it depends on.
+void gl_free(void *object);
+
+// All Vulkan calls go through one table, which belongs to the newest instance.
+gl_instance *gl_instance_new(const char *loader, int validate);
+// JSON: every physical device's properties and features.
+const char *gl_describe(gl_instance *instance);
+// What the validation layer has said since the last call.
+const char *gl_take_messages(gl_instance *instance);
+
+gl_device *gl_device_new(gl_instance *instance, uint32_t index, uint32_t queue_family);
+
+gl_buffer *gl_buffer_new(gl_device *device, uint32_t bytes);
+int gl_write(gl_buffer *buffer, const char *data, uint32_t bytes);
+int gl_read(gl_buffer *buffer, char *data, uint32_t bytes);
+
+// Buffer i is binding i, and constant i has constant_id i. A subgroup size of 0 leaves it to the driver.
+gl_pipeline *gl_pipeline_new(gl_device *device, const char *spirv, uint32_t spirv_bytes, gl_buffer **buffers,
+                             uint32_t buffer_count, const uint32_t *constants, uint32_t constant_count,
+                             uint32_t push_bytes, uint32_t subgroup_size);
+// "name=number" lines from the driver's compiler (registers, spills); empty if it reports none.
+const char *gl_pipeline_statistics(gl_pipeline *pipeline);
+
+// A program is a command buffer: record it, then run it any number of times.
+gl_program *gl_program_new(gl_device *device, uint32_t timestamps);
+int gl_record_dispatch(gl_program *program, gl_pipeline *pipeline, const char *push, uint32_t push_bytes, uint32_t x,
+                       uint32_t y, uint32_t z);
+int gl_record_copy(gl_program *program, gl_buffer *from, gl_buffer *to, uint32_t bytes);
+int gl_record_barrier(gl_program *program);
+int gl_record_timestamp(gl_program *program, uint32_t index);
+// Waits for the end, and fills `ticks` with one raw value for each timestamp.
+int gl_program_run(gl_program *program, uint64_t *ticks);
+
+// The processor. None of these needs Vulkan; off x86 they all give zeros.
+void gl_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t *registers);
+uint64_t gl_enabled_cpu_state(void);
+int gl_request_amx(void);

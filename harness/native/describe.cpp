@@ -1,0 +1,129 @@
+// Reports what each physical device offers, as JSON. Python draws the conclusions.
+#include "features.hpp"
+#include <fmt/ranges.h>
+
+using Items = std::vector<std::string>;
+
+static std::string list(const Items &items) { return fmt::format("[{}]", fmt::join(items, ",")); }
+
+static std::string quoted(std::string_view text) {
+    std::string result = "\"";
+    for (const unsigned char c : text)
+        result += c < ' ' || c == '"' || c == '\\' ? fmt::format("\\u{:04x}", c) : std::string(1, c);
+    return result + "\"";
+}
+
+static std::string featureNames(const Features &f) {
+    Items names;
+#define REPORT(group, name)                                                                                            \
+    if (f.group.name) names.push_back(quoted(#name))
+    REPORT(all.features, shaderFloat64);
+    REPORT(all.features, shaderInt64);
+    REPORT(all.features, shaderInt16);
+    REPORT(v11, storageBuffer16BitAccess);
+    REPORT(v11, uniformAndStorageBuffer16BitAccess);
+    REPORT(v12, storageBuffer8BitAccess);
+    REPORT(v12, uniformAndStorageBuffer8BitAccess);
+    REPORT(v12, shaderFloat16);
+    REPORT(v12, shaderInt8);
+    REPORT(v12, shaderSubgroupExtendedTypes);
+    REPORT(v12, vulkanMemoryModel);
+    REPORT(v12, vulkanMemoryModelDeviceScope);
+    REPORT(v13, shaderIntegerDotProduct);
+    REPORT(matrix, cooperativeMatrix);
+    REPORT(matrix2, cooperativeMatrixWorkgroupScope);
+    REPORT(matrix2, cooperativeMatrixReductions);
+    REPORT(matrix2, cooperativeMatrixConversions);
+    REPORT(matrix2, cooperativeMatrixPerElementOperations);
+    REPORT(matrix2, cooperativeMatrixTensorAddressing);
+    REPORT(matrix2, cooperativeMatrixBlockLoads);
+    REPORT(bfloat16, shaderBFloat16Type);
+    REPORT(bfloat16, shaderBFloat16DotProduct);
+    REPORT(bfloat16, shaderBFloat16CooperativeMatrix);
+    REPORT(float8, shaderFloat8);
+    REPORT(float8, shaderFloat8CooperativeMatrix);
+    REPORT(atomics, shaderBufferFloat32AtomicAdd);
+    REPORT(sharedLayout, workgroupMemoryExplicitLayout);
+    REPORT(microscaling, shaderFloat4);
+#undef REPORT
+    return list(names);
+}
+
+static std::string matrixShapes(vk::PhysicalDevice physical, const Features &features) {
+    Items shapes;
+    if (features.matrix.cooperativeMatrix)
+        for (const auto &s : physical.getCooperativeMatrixPropertiesKHR())
+            if (s.scope == vk::ScopeKHR::eSubgroup && !s.saturatingAccumulation && s.CType == s.ResultType)
+                shapes.push_back(fmt::format("[{},{},{},{},{},{}]", s.MSize, s.NSize, s.KSize, int(s.AType),
+                                             int(s.BType), int(s.CType)));
+    return list(shapes);
+}
+
+static std::string computeQueues(vk::PhysicalDevice physical) {
+    Items queues;
+    const auto families = physical.getQueueFamilyProperties();
+    for (size_t i = 0; i < families.size(); i++)
+        if (families[i].queueFlags & vk::QueueFlagBits::eCompute)
+            queues.push_back(fmt::format(R"({{"family":{},"count":{},"timestamp_bits":{}}})", i, families[i].queueCount,
+                                         families[i].timestampValidBits));
+    return list(queues);
+}
+
+static std::string memoryHeaps(vk::PhysicalDevice physical) {
+    Items heaps;
+    const auto memory = physical.getMemoryProperties();
+    for (uint32_t i = 0; i < memory.memoryHeapCount; i++)
+        heaps.push_back(fmt::format(R"({{"bytes":{},"device_local":{}}})", memory.memoryHeaps[i].size,
+                                    bool(memory.memoryHeaps[i].flags & vk::MemoryHeapFlagBits::eDeviceLocal)));
+    return list(heaps);
+}
+
+static std::string describe(vk::PhysicalDevice physical) {
+    Items fields;
+    auto field = [&](const char *name, auto value) { fields.push_back(fmt::format("\"{}\":{}", name, value)); };
+    const auto basic = physical.getProperties();
+    field("name", quoted(basic.deviceName.data()));
+    field("type", int(basic.deviceType));
+    field("api_version", basic.apiVersion);
+    if (basic.apiVersion >= VK_API_VERSION_1_3) {
+        vk::PhysicalDeviceVulkan13Properties v13;
+        vk::PhysicalDeviceVulkan12Properties v12;
+        vk::PhysicalDeviceVulkan11Properties v11;
+        vk::PhysicalDeviceProperties2 all;
+        all.pNext = &v11, v11.pNext = &v12, v12.pNext = &v13;
+        physical.getProperties2(&all);
+        const Features features(physical);
+        const auto &limits = basic.limits;
+        field("vendor", basic.vendorID);
+        field("uuid", fmt::format("\"{:02x}\"", fmt::join(v11.deviceUUID, "")));
+        field("driver", quoted(fmt::format("{} {}", v12.driverName.data(), v12.driverInfo.data())));
+        field("queues", computeQueues(physical));
+        field("heaps", memoryHeaps(physical));
+        field("max_buffer_bytes", std::min<uint64_t>(limits.maxStorageBufferRange, v11.maxMemoryAllocationSize));
+        field("max_shared_bytes", limits.maxComputeSharedMemorySize);
+        field("max_invocations", limits.maxComputeWorkGroupInvocations);
+        field("max_workgroup", fmt::format("[{}]", fmt::join(limits.maxComputeWorkGroupSize, ",")));
+        field("max_grid", fmt::format("[{}]", fmt::join(limits.maxComputeWorkGroupCount, ",")));
+        field("timestamp_period", limits.timestampPeriod);
+        field("subgroup_size", v11.subgroupSize);
+        field("min_subgroup_size", v13.minSubgroupSize);
+        field("max_subgroup_size", v13.maxSubgroupSize);
+        field("max_subgroups", v13.maxComputeWorkgroupSubgroups);
+        field("can_pin_subgroup", bool(v13.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute));
+        field("subgroup_operations", uint32_t(v11.subgroupSupportedOperations));
+        field("features", featureNames(features));
+        field("matrix_shapes", matrixShapes(physical, features));
+    }
+    return fmt::format("{{{}}}", fmt::join(fields, ","));
+}
+
+const char *gl_describe(gl_instance *owner) {
+    return guarded<const char *>(nullptr, [&] {
+        thread_local std::string json;
+        Items devices;
+        for (const auto physical : owner->instance->handle->enumeratePhysicalDevices())
+            devices.push_back(describe(physical));
+        json = list(devices);
+        return json.c_str();
+    });
+}

@@ -1,0 +1,53 @@
+// Every feature of a physical device that a compute shader may use, queried as one chain.
+#pragma once
+#include "objects.hpp"
+#include <set>
+
+// VK_EXT_shader_ocp_microscaling_types, which is newer than the headers that we require.
+struct MicroscalingFeatures {
+    VkStructureType sType = static_cast<VkStructureType>(1000672000);
+    void *pNext = nullptr;
+    VkBool32 shaderFloat4 = 0, shaderFloat6 = 0, shaderFloat8UnsignedE8M0 = 0, shaderMXInt8 = 0;
+};
+
+struct Features {
+    vk::PhysicalDeviceFeatures2 all;
+    vk::PhysicalDeviceVulkan11Features v11;
+    vk::PhysicalDeviceVulkan12Features v12;
+    vk::PhysicalDeviceVulkan13Features v13;
+    vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+    vk::PhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
+    vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+    vk::PhysicalDeviceShaderFloat8FeaturesEXT float8;
+    vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomics;
+    vk::PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR sharedLayout;
+    vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
+    MicroscalingFeatures microscaling;
+    std::vector<const char *> extensions;
+
+    Features(const Features &) = delete; // the chain points into this object
+
+    explicit Features(vk::PhysicalDevice physical) {
+        std::set<std::string> offered;
+        for (const auto &each : physical.enumerateDeviceExtensionProperties())
+            offered.insert(each.extensionName.data());
+        auto chain = [&](auto &features) { features.pNext = std::exchange(all.pNext, &features); };
+        auto optional = [&](const char *extension, auto &features) {
+            if (!offered.count(extension)) return;
+            extensions.push_back(extension);
+            chain(features);
+        };
+        chain(v11);
+        chain(v12);
+        chain(v13);
+        optional("VK_KHR_cooperative_matrix", matrix);
+        optional("VK_NV_cooperative_matrix2", matrix2);
+        optional("VK_KHR_shader_bfloat16", bfloat16);
+        optional("VK_EXT_shader_float8", float8);
+        optional("VK_EXT_shader_atomic_float", atomics);
+        optional("VK_KHR_workgroup_memory_explicit_layout", sharedLayout);
+        optional("VK_KHR_pipeline_executable_properties", statistics);
+        optional("VK_EXT_shader_ocp_microscaling_types", microscaling);
+        physical.getFeatures2(&all);
+    }
+};

@@ -1,0 +1,65 @@
+// Kompute 0.9.0 ignores most Vulkan results and fixes some settings that we need to choose. It calls
+// Vulkan through a table of function pointers, so wrapping entries of that table mends both.
+#include "objects.hpp"
+
+using Table = VULKAN_HPP_DEFAULT_DISPATCHER_TYPE;
+static Table original;
+
+// Remembers the first failure for guarded(), and drops the calls that would go on to use its null handle.
+template <auto entry, typename Result, typename... Arguments> static Result VKAPI_CALL checked(Arguments... arguments) {
+    if constexpr (std::is_void_v<Result>) {
+        if (!firstFailure) (original.*entry)(arguments...);
+    } else {
+        const VkResult result = firstFailure ? firstFailure : (original.*entry)(arguments...);
+        if (result < 0) firstFailure = result;
+        return result;
+    }
+}
+
+template <auto... entries> static void checkResults(Table &table) { ((table.*entries = checked<entries>), ...); }
+
+// Tensors without Kompute's slow staging memory (eStorage) must still take copies.
+static VkResult VKAPI_CALL createCopyableBuffer(VkDevice device, const VkBufferCreateInfo *given,
+                                                const VkAllocationCallbacks *allocator, VkBuffer *buffer) {
+    auto info = *given;
+    info.usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+    return checked<&Table::vkCreateBuffer, VkResult>(device, &info, allocator, buffer);
+}
+
+// kp::Sequence records over its command buffer, which is valid only with this flag.
+static VkResult VKAPI_CALL createResettablePool(VkDevice device, const VkCommandPoolCreateInfo *given,
+                                                const VkAllocationCallbacks *allocator, VkCommandPool *pool) {
+    auto info = *given;
+    info.flags |= VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT;
+    return checked<&Table::vkCreateCommandPool, VkResult>(device, &info, allocator, pool);
+}
+
+// kp::Algorithm creates one pipeline a call, and has no way to pin its subgroup size.
+static VkResult VKAPI_CALL createPinnedPipeline(VkDevice device, VkPipelineCache cache, uint32_t,
+                                                const VkComputePipelineCreateInfo *given,
+                                                const VkAllocationCallbacks *allocator, VkPipeline *pipeline) {
+    auto info = *given;
+    const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo size(pinnedSubgroupSize);
+    if (pinnedSubgroupSize) {
+        info.stage.pNext = &size;
+        info.stage.flags |= VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    }
+    if (captureStatistics) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+    const auto result =
+        checked<&Table::vkCreateComputePipelines, VkResult>(device, cache, 1u, &info, allocator, pipeline);
+    newestPipeline = vk::Pipeline(*pipeline);
+    return result;
+}
+
+void patchDispatcher() {
+    Table &table = VULKAN_HPP_DEFAULT_DISPATCHER;
+    original = table;
+    table.vkCreateBuffer = createCopyableBuffer;
+    table.vkCreateCommandPool = createResettablePool;
+    table.vkCreateComputePipelines = createPinnedPipeline;
+    checkResults<&Table::vkAllocateCommandBuffers, &Table::vkAllocateDescriptorSets, &Table::vkAllocateMemory,
+                 &Table::vkBindBufferMemory, &Table::vkCreateDescriptorPool, &Table::vkCreateDescriptorSetLayout,
+                 &Table::vkCreatePipelineCache, &Table::vkCreatePipelineLayout, &Table::vkCreateShaderModule,
+                 &Table::vkGetBufferMemoryRequirements, &Table::vkQueueSubmit, &Table::vkUpdateDescriptorSets,
+                 &Table::vkWaitForFences>(table);
+}
