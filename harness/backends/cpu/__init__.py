@@ -1,0 +1,1 @@
+"""C rungs, compiled on first use and called through cffi."""

@@ -1,0 +1,68 @@
+"""A job for any kernel that is a function call on host memory."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from harness.backends.base import FLUSH_BYTES, Job, Loader
+from harness.definitions.layout import aligned_bytes
+from harness.definitions.precision import Array
+from harness.definitions.problem import Problem
+
+Bind = Callable[[Sequence[Array]], contextlib.AbstractContextManager[Callable[[], object]]]
+
+
+class HostJob:
+    def __init__(
+        self, problem: Problem, first: Array, own: Sequence[Array], call: Callable[[], object], threads: int
+    ) -> None:
+        self._problem, self._first, self._own, self._call, self._threads = problem, first, own, call, threads
+
+    def write(self, index: int, data: Array) -> None:
+        self._own[index][:] = data
+
+    def read(self, index: int) -> Array:
+        return self._own[index]
+
+    def run(self) -> None:
+        if not self._problem.is_empty:
+            self._call()
+
+    @functools.cached_property
+    def _ballast(self) -> list[Array]:
+        return np.array_split(np.ones(2 * FLUSH_BYTES // 8), self._threads)
+
+    def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        seconds = []
+        for _ in range(samples):
+            if self._problem.reads_output:
+                self.write(self._problem.output, self._first)
+            if cold:
+                with ThreadPoolExecutor(self._threads) as pool:  # each core has caches of its own
+                    list(pool.map(np.sum, self._ballast))
+            start = time.perf_counter_ns()
+            for _ in range(repeats):
+                self._call()
+            seconds.append(max(time.perf_counter_ns() - start, 1) * 1e-9 / repeats)
+        return seconds
+
+    def resources(self) -> Mapping[str, int]:
+        return {}
+
+
+def host_loader(problem: Problem, threads: int, bind: Bind) -> Loader:
+    """`bind` gets the job's own buffers, and gives the call that runs the kernel on them."""
+
+    @contextlib.contextmanager
+    def load(buffers: Sequence[Array]) -> Iterator[Job]:
+        own = [aligned_bytes(len(buffer)) for buffer in buffers]
+        for copy, buffer in zip(own, buffers, strict=True):
+            copy[:] = buffer
+        with bind(own) as call:
+            yield HostJob(problem, buffers[problem.output], own, call, threads)
+
+    return load

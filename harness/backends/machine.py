@@ -1,0 +1,66 @@
+"""This machine, with the user's choice of device and threads: the one door to all backends."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+from harness.backends import peers
+from harness.backends.base import Device, Plan
+from harness.backends.cpu.features import cpu_name
+from harness.backends.cpu.planner import plan_kernel
+from harness.backends.vulkan.discovery import select_device
+from harness.backends.vulkan.info import DeviceInfo
+from harness.backends.vulkan.planner import plan_shader
+from harness.definitions.header import Settings
+from harness.definitions.problem import Problem
+from harness.definitions.rungs import Rung
+from harness.errors import BadInput, Unavailable
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Machine:
+    selector: str | None = None  # a device's index, or part of its name
+    thread_count: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.thread_count is not None and not 1 <= self.thread_count <= MAX_THREADS:
+            raise BadInput(f"--threads is {self.thread_count}; it goes from 1 to {MAX_THREADS}")
+        if self.selector is not None:
+            select_device(self.selector)
+
+    @property
+    def threads(self) -> int:
+        return self.thread_count or len(os.sched_getaffinity(0))
+
+    @functools.cached_property
+    def gpu(self) -> DeviceInfo:
+        return select_device(self.selector)
+
+    @property
+    def has_real_gpu(self) -> bool:
+        try:
+            return self.gpu.device.kind == "gpu"
+        except Unavailable:
+            return False
+
+    def home(self, rung: Rung) -> Device:
+        """Where a rung would run, for the row of one that cannot."""
+        if rung.kind == "cpu" or (rung.kind == "peer" and not peers.named(rung.name).on_gpu):
+            return Device(cpu_name(), "cpu", "", self.threads)
+        try:
+            return self.gpu.device
+        except Unavailable:
+            return Device("no Vulkan device", "gpu", "")
+
+    def plan(self, rung: Rung, problem: Problem, settings: Settings | None = None) -> Plan:
+        """Raises Unavailable with the reason, or BadInput for a fault in the rung's file or the settings."""
+        problem.require_room()
+        if rung.kind == "gpu":
+            return plan_shader(rung, problem, settings or {}, self.gpu)
+        if rung.kind == "cpu":
+            return plan_kernel(rung, problem, settings or {}, self.threads)
+        if settings:
+            raise BadInput(f"{rung.name} is a library, and has no parameters to set")
+        return peers.named(rung.name).plan(problem, self)

@@ -1,0 +1,1 @@
+"""GLSL rungs, run through the bridge."""

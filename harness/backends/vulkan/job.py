@@ -1,0 +1,111 @@
+"""A shader with its buffers on the device."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from harness.backends.vulkan.bridge import Buffer, Program
+from harness.backends.vulkan.context import Context, Workspace, context_for
+from harness.backends.vulkan.info import DeviceInfo
+from harness.backends.vulkan.launch import Launch
+from harness.definitions.precision import Array
+from harness.definitions.problem import Problem
+from harness.definitions.timing import tick_seconds
+from harness.errors import KernelFailure
+
+
+class VulkanJob:
+    def __init__(self, context: Context, workspace: Workspace, launch: Launch, problem: Problem, first: Array) -> None:
+        self._context, self._buffers, self._launch, self._problem = (
+            context,
+            workspace.buffers,
+            launch,
+            problem,
+        )
+        self._first_output = first
+        self._pipelines = [workspace.pipeline(launch, one) for one in launch.passes]
+        self._timed: tuple[object, Program] | None = None
+
+    def write(self, index: int, data: Array) -> None:
+        self._buffers[index].write(data)
+
+    def read(self, index: int) -> Array:
+        data = np.empty(self._problem.layouts[index].nbytes, np.uint8)
+        self._buffers[index].read_into(data)
+        return data
+
+    def _record(self, program: Program) -> None:
+        for pipeline, one in zip(self._pipelines, self._launch.passes, strict=True):
+            for push, groups in self._launch.dispatches(one):
+                program.dispatch(pipeline, push, groups)
+            program.barrier()
+
+    @functools.cached_property
+    def _once(self) -> Program:
+        program = Program(self._context.device)
+        program.barrier()
+        self._record(program)
+        return program
+
+    def run(self) -> None:
+        if not self._problem.is_empty:
+            self._once.run()
+
+    @functools.cached_property
+    def _saved_output(self) -> Buffer:
+        saved = Buffer(self._context.device, self._first_output.nbytes)
+        saved.write(self._first_output)
+        return saved
+
+    def _timed_program(self, repeats: int, samples: int, cold: bool) -> Program:
+        program = Program(self._context.device, 2 * samples)
+        program.barrier()
+        for sample in range(samples):
+            if self._problem.reads_output:
+                program.copy(self._saved_output, self._buffers[self._problem.output], self._saved_output.nbytes)
+                program.barrier()
+            if cold:
+                program.copy(*self._context.ballast, self._context.ballast[0].nbytes)
+                program.barrier()
+            program.timestamp(2 * sample)
+            for _ in range(repeats):
+                self._record(program)
+            program.timestamp(2 * sample + 1)
+        return program
+
+    def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        if self._timed is None or self._timed[0] != (repeats, samples, cold):
+            self._timed = (repeats, samples, cold), self._timed_program(repeats, samples, cold)
+        ticks, info = self._timed[1].run(), self._context.info
+        return [
+            tick_seconds(start, end, info.queue.timestamp_bits, info.timestamp_period) / repeats
+            for start, end in zip(ticks[::2], ticks[1::2], strict=True)
+        ]
+
+    def resources(self) -> Mapping[str, int]:
+        return {"shared_bytes": self._launch.passes[0].shared_bytes} | self._pipelines[0].statistics()
+
+    def close(self) -> None:
+        """Frees the device's objects now, under its lock, and not whenever the job is collected."""
+        self.__dict__.clear()
+
+
+@contextlib.contextmanager
+def load(device: DeviceInfo, launch: Launch, problem: Problem, buffers: Sequence[Array]) -> Iterator[VulkanJob]:
+    context = context_for(device)
+    unused = [0] * (problem.bindings - len(buffers))
+    with context.lock:
+        try:
+            workspace = context.borrow([*(buffer.nbytes for buffer in buffers), *unused, launch.scratch_bytes])
+            with contextlib.closing(VulkanJob(context, workspace, launch, problem, buffers[problem.output])) as job:
+                for index, buffer in enumerate(buffers):
+                    job.write(index, buffer)
+                yield job
+            context.give_back(workspace)
+            del workspace
+        except KernelFailure:
+            context.forget()
+            raise
+        context.require_silence()

@@ -1,0 +1,168 @@
+"""Works out a shader's constants, workgroup and grid for one problem."""
+
+import functools
+import itertools
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from harness.backends.vulkan import requirements
+from harness.backends.vulkan.info import DeviceInfo
+from harness.definitions.expressions import Scope
+from harness.definitions.header import Settings
+from harness.definitions.problem import Problem
+from harness.definitions.rungs import Rung
+from harness.definitions.spirv import Module, Specialized
+from harness.errors import BadInput, Unavailable, unknown
+
+MAX_PASSES = 8
+MAX_GROUPS = 1 << 32
+FIRST_GROUP = struct.Struct("3I")
+MATRIX_SHAPE = ("CM", "CN", "CK")
+
+
+@dataclass(frozen=True)
+class Pass:
+    constants: tuple[int, ...]  # by constant id
+    workgroup: tuple[int, ...]
+    grid: tuple[int, ...]
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    spirv: bytes
+    passes: tuple[Pass, ...]
+    push: bytes  # after firstGroup
+    subgroup_size: int  # to pin; 0 leaves it to the driver
+    scratch_bytes: int
+    max_grid: tuple[int, ...]
+    parameters: Mapping[str, int]
+    names: Mapping[str, int]
+
+    def dispatches(self, one: Pass) -> Iterator[tuple[bytes, list[int]]]:
+        """Push constants and group counts: one dispatch, unless the grid is past the device's limit."""
+        for first in itertools.product(*map(range, (0, 0, 0), one.grid, self.max_grid)):
+            counts = [min(most, all_ - at) for at, all_, most in zip(first, one.grid, self.max_grid, strict=True)]
+            yield FIRST_GROUP.pack(*first) + self.push, counts
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(module: Module, given: tuple[tuple[int, int], ...]) -> dict[str, int]:
+    return module.named_values(dict(given))
+
+
+@functools.lru_cache(maxsize=1024)
+def _specialize(module: Module, given: tuple[tuple[int, int], ...]) -> Specialized:
+    return module.specialize(dict(given))
+
+
+def parameter_names(rung: Rung, module: Module, problem: Problem) -> list[str]:
+    """The specialization constants that a user may set."""
+    fixed = {*problem.switches(), *rung.header.constants, "PASS"}
+    return [name for name, _ in sorted(module.constant_ids.items(), key=lambda x: x[1]) if name not in fixed]
+
+
+def _from_device(module: Module, problem: Problem, settings: Settings, device: DeviceInfo) -> dict[str, int]:
+    values = {}
+    if "SUBGROUP_SIZE" in module.constant_ids:
+        values["SUBGROUP_SIZE"] = settings.get("SUBGROUP_SIZE", device.subgroup_size)
+        requirements.require_subgroup_size(values["SUBGROUP_SIZE"], device)
+    if "CooperativeMatrixKHR" in module.capabilities and set(MATRIX_SHAPE) <= module.constant_ids.keys():
+        shapes = requirements.matrix_shapes(device, problem.precision)
+        choices = [dict(zip(MATRIX_SHAPE, (s.m, s.n, s.k), strict=True)) for s in shapes]
+        fitting = [c for c in choices if all(settings.get(name, size) == size for name, size in c.items())]
+        if not fitting:
+            raise Unavailable(f"CM, CN and CK must be a shape of the device: {', '.join(map(str, shapes))}")
+        values |= fitting[0]
+    return values
+
+
+def configure(rung: Rung, module: Module, problem: Problem, settings: Settings, device: DeviceInfo) -> Launch:
+    """Raises Unavailable if these settings break a constraint or a limit."""
+    header, ids = rung.header, module.constant_ids
+    settable = parameter_names(rung, module, problem)
+    for name in settings.keys() - settable:
+        raise unknown(f"parameter of {rung.name}", name, settable)
+    for name in header.constants.keys() - ids.keys():
+        raise BadInput(f"{rung.path}: the header sets {name}, which is not a specialization constant")
+    for name, value in problem.switches().items():
+        if value and name not in ids:
+            raise Unavailable(f"has no {name} constant, so it cannot take that option")
+
+    chosen = problem.switches() | _from_device(module, problem, settings, device) | dict(settings)
+    given = {ids[name]: int(value) for name, value in chosen.items() if name in ids}
+
+    def names() -> dict[str, int]:
+        try:
+            return problem.variables() | _names(module, tuple(given.items()))
+        except BadInput as error:
+            raise Unavailable(f"these parameters are impossible: {error}") from None
+
+    def scope() -> Scope:
+        return Scope(rung.path, names())
+
+    for name, text in header.constants.items():
+        given[ids[name]] = scope()(text)
+    scope().require(header.constraints)
+
+    subgroup_size = chosen.get("SUBGROUP_SIZE", 0)
+    count = scope()(header.passes)
+    if not 1 <= count <= MAX_PASSES or (count > 1 and "PASS" not in ids):
+        raise BadInput(f"{rung.path}: passes goes from 1 to {MAX_PASSES}, and past 1 needs a PASS constant")
+    passes = []
+    for index in reversed(range(count)):  # so that `given` ends as the first pass has it
+        if "PASS" in ids:
+            given[ids["PASS"]] = index
+        passes.append(_one_pass(rung, module, problem, given, scope(), subgroup_size, device))
+
+    values = names()
+    return Launch(
+        module.code,
+        tuple(reversed(passes)),
+        problem.push_constants(),
+        subgroup_size if device.can_pin_subgroup else 0,
+        scope()(header.scratch),
+        tuple(min(limit, problem.max_groups or limit) for limit in device.max_grid),
+        {name: values.get(name, given.get(ids[name], module.defaults[ids[name]])) for name in settable},
+        values,
+    )
+
+
+def _one_pass(
+    rung: Rung,
+    module: Module,
+    problem: Problem,
+    given: Mapping[int, int],
+    evaluate: Scope,
+    subgroup_size: int,
+    device: DeviceInfo,
+) -> Pass:
+    header = rung.header
+    wanted = (*map(evaluate, header.workgroup), 1, 1, 1)[:3]
+    if not header.workgroup and any(number is not None for number in module.workgroup_ids):
+        raise BadInput(f"{rung.path}: the shader uses local_size_*_id, so its header needs `workgroup`")
+    sizes = {number: size for number, size in zip(module.workgroup_ids, wanted, strict=True) if number is not None}
+    constants = {**given, **sizes}
+    try:
+        shader = _specialize(module, tuple(constants.items()))
+    except BadInput as error:
+        raise Unavailable(str(error)) from None
+    if header.workgroup and shader.workgroup != wanted:
+        raise BadInput(f"{rung.path}: the header's workgroup is {wanted}, but the shader's is {shader.workgroup}")
+    requirements.require_limits(shader, subgroup_size, device)
+
+    if header.grid:
+        grid = tuple(map(evaluate, header.grid))
+    else:
+        tile = list(map(evaluate, header.tile))
+        if not tile:
+            raise BadInput(f"{rung.path}: the header needs `tile` or `grid`")
+        if min(tile) < 1:
+            raise Unavailable(f"these parameters give an empty tile, {tile}")
+        grid = problem.grid(tile)
+    if not all(0 <= count < MAX_GROUPS for count in grid):
+        raise Unavailable(f"its grid of {grid} workgroups does not fit 32 bits")
+    constants = module.defaults | constants
+    by_id = tuple(constants.get(number, 0) for number in range(max(constants, default=-1) + 1))
+    return Pass(by_id, shader.workgroup, grid, shader.shared_bytes)

@@ -1,0 +1,74 @@
+"""Turns a GLSL rung and a problem into a plan, or says why not."""
+
+import functools
+import hashlib
+
+from harness.backends.base import Plan, tiles_from
+from harness.backends.vulkan import requirements
+from harness.backends.vulkan.info import DeviceInfo
+from harness.backends.vulkan.job import load
+from harness.backends.vulkan.launch import FIRST_GROUP, Launch, configure
+from harness.definitions.header import Settings
+from harness.definitions.problem import Problem
+from harness.definitions.rungs import Rung, digest
+from harness.definitions.shaders import compile_shader
+from harness.definitions.spirv import Module
+from harness.definitions.units import byte_size
+from harness.errors import BadInput, TooLarge, Unavailable
+
+# lavapipe silently ends a thread's loops after 65535 turns in all. Half is left for other loops.
+LAVAPIPE_DEPTH = 32768
+LAVAPIPE_LIMIT = "the software driver's loop limit (lavapipe ends a thread's loops after 65535 turns in all)"
+
+
+def _require_interface(rung: Rung, module: Module, problem: Problem) -> None:
+    if not module.only_storage_buffers or not module.bindings <= set(range(problem.bindings + 1)):
+        raise BadInput(f"{rung.path}: a {problem.op} rung binds storage buffers 0 to {problem.bindings} of set 0")
+    pushed = FIRST_GROUP.size + len(problem.push_constants())
+    if module.push_bytes > pushed:
+        raise BadInput(f"{rung.path}: declares {module.push_bytes} bytes of push constants, but gets {pushed}")
+
+
+def _require_room(problem: Problem, launch: Launch, device: DeviceInfo) -> None:
+    sizes = {layout.name: layout.nbytes for layout in problem.layouts} | {"scratch": launch.scratch_bytes}
+    for name, size in sizes.items():
+        if size > device.max_buffer_bytes:
+            limit = byte_size(device.max_buffer_bytes)
+            raise TooLarge(f"{name} needs {byte_size(size)} with its guard; buffers on {device.name} hold {limit}")
+    if sum(sizes.values()) > device.memory_bytes:
+        need, have = byte_size(sum(sizes.values())), byte_size(device.memory_bytes)
+        raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have}")
+
+
+def choose_launch(rung: Rung, problem: Problem, settings: Settings, device: DeviceInfo) -> Launch:
+    """The user's settings, on top of the defaults or of the first fallback that fits the device."""
+    module = compile_shader(rung, problem.precision)
+    _require_interface(rung, module, problem)
+    requirements.require_capabilities(module, device)
+    base: Settings = {}
+    for candidate in (base, *rung.header.fallbacks):
+        try:
+            launch = configure(rung, module, problem, candidate, device)
+        except Unavailable:
+            continue
+        if not settings:
+            return launch
+        base = candidate
+        break
+    return configure(rung, module, problem, {**base, **settings}, device)
+
+
+def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: DeviceInfo) -> Plan:
+    launch = choose_launch(rung, problem, settings, device)
+    _require_room(problem, launch, device)
+    if device.is_lavapipe and problem.depth > LAVAPIPE_DEPTH:
+        raise Unavailable(f"sums of over {LAVAPIPE_DEPTH} terms are refused, because of {LAVAPIPE_LIMIT}")
+    return Plan(
+        problem,
+        device.device,
+        digest(hashlib.sha256(launch.spirv).hexdigest(), launch.passes, launch.scratch_bytes),
+        functools.partial(load, device, launch, problem),
+        launch.parameters,
+        tiles_from(launch.names, problem),
+        f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and problem.depth >= 1024 else "",
+    )

@@ -1,0 +1,73 @@
+"""Check, time and plot rungs beside the CPU rungs and peers that this machine can run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.console import options, output
+from harness.console.command import Arguments, Parser, execute
+from harness.definitions.store import Store
+from harness.errors import BadInput
+from harness.workflows import catalog, export, plots
+from harness.workflows.summary import records
+from harness.workflows.sweep import Sweep, with_baselines
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("rungs", nargs="*", metavar="RUNG", help=f"{options.RUNG_HELP} (default: all)")
+    options.add_sizes(parser)
+    options.add_kernel(parser)
+    options.add_machine(parser)
+    options.add_timing(parser)
+    parser.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="default: results")
+    parser.add_argument("--plots", type=Path, default=Path("plots"), metavar="DIR", help="default: plots")
+    parser.add_argument("--export", type=Path, metavar="FILE", help="also write the rows to a .csv or .json file")
+    parser.add_argument("--only", action="store_true", help="leave out the CPU rungs and peers not named")
+    parser.add_argument("--force", action="store_true", help="measure again what is already stored")
+    parser.add_argument("--list", action="store_true", help="list the rungs, and whether each can run here")
+    options.add_problem(parser)
+
+
+def run(args: Arguments) -> int:
+    named, op = options.rungs_and_op(args.rungs, args.op)
+    machine, settings = options.machine(args), options.settings(args)
+    if args.list:
+        entries = catalog.listing(named or catalog.shipped(args.op and op.op), machine, args.dtype)
+        (output.print_json if args.json else output.print_listing)(entries)
+        return 0
+    if args.plots.exists() and not args.plots.is_dir():
+        raise BadInput(f"{args.plots}: plots go in a folder, and this is a file")
+    if args.export:
+        export.require_format(args.export)
+    if settings and not named:
+        raise BadInput("--set needs the name of a rung")
+
+    requests = options.requests(args, op, machine)
+    chosen = named or catalog.shipped(op.op)
+    sweep = Sweep(machine, Store(args.results), args.force, args.cold, max_seconds=args.max_seconds)
+    beside = [(rung, args.dtype) for rung in chosen] if args.only else with_baselines(chosen, args.dtype, machine)
+    tasks = sweep.tasks(beside, requests, settings, chosen, must_fit=not (args.suite or args.shapes))
+    results = list(output.tracked(sweep.run(tasks), [f"{task.row.rung} {task.row.problem}" for task in tasks]))
+    rows = [result.row for result in results]
+
+    if args.json:
+        output.print_json(records(rows))
+    else:
+        output.print_rows(rows)
+        for task, result in zip(tasks, results, strict=True):
+            if output.exit_status([result.row]):
+                command = options.repeat_command(args, task.rung, result.row, task.settings)
+                output.print_failure(result.row, result.details, command)
+    if args.export:
+        export.export(rows, args.export)
+    paths = plots.write_plots(rows, args.plots)
+    if paths and not args.json:
+        print("plots:", ", ".join(map(str, paths)))
+    return output.exit_status(rows)
+
+
+def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:
+    execute(__doc__, configure, run, argv, prog)
+
+
+if __name__ == "__main__":
+    main(prog="python -m harness.bench")

@@ -1,0 +1,85 @@
+"""Check rungs on awkward shapes, scalars and values. Nothing is timed."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from harness.console import options, output
+from harness.console.command import Arguments, Parser, execute
+from harness.definitions.ops import op_named
+from harness.definitions.problem import Problem
+from harness.errors import BadInput, unknown
+from harness.workflows import catalog
+from harness.workflows.conformance import Report, check_suite, sampled
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("rungs", nargs="*", metavar="RUNG", help=f"{options.RUNG_HELP} (default: all but peers)")
+    parser.add_argument("--op", help="only this op's rungs")
+    parser.add_argument("--suite", metavar="NAME", help="netlib or edges (default: all that the op has)")
+    parser.add_argument("--sample", type=int, metavar="N", help="run only N cases of each suite")
+    parser.add_argument("--seed", type=int, default=0, help="which cases --sample takes (default: 0)")
+    parser.add_argument("--all-types", action="store_true", help="every type that a rung takes")
+    options.add_kernel(parser)
+    options.add_machine(parser)
+
+
+def _summary(report: Report) -> str:
+    row = report.result.row
+    start = f"{row.rung} {row.dtype} {report.suite}: "
+    if not row.ok:
+        return start + (f"skipped: {row.reason}" if row.status == "skipped" else f"FAILED after {report.passed} cases")
+    refusals = (f"\n  {count} refused: {reason}" for reason, count in report.refused.items())
+    return f"{start}ok, {report.passed} cases, worst error {row.error:.3g} of {row.error_limit:.3g}{''.join(refusals)}"
+
+
+def run(args: Arguments) -> int:
+    op = op_named(args.op).op if args.op else None
+    rungs = catalog.find_all(args.rungs, op) or [rung for rung in catalog.shipped(op) if rung.kind != "peer"]
+    machine, settings = options.machine(args), options.settings(args)
+    if args.sample is not None and args.sample < 1:
+        raise BadInput("--sample must be at least 1")
+    ops = {rung.op: op_named(rung.op) for rung in rungs}
+    suites = {name: each.check_suites for name, each in ops.items()}
+    if args.suite:
+        known = {name: (*each.check_suites, *each.bench_suites) for name, each in ops.items()}
+        suites = {name: (args.suite.lower(),) * (args.suite.lower() in names) for name, names in known.items()}
+        if not any(suites.values()):
+            raise unknown("suite", args.suite, dict.fromkeys(name for names in known.values() for name in names))
+
+    def select(label: str, problems: list[Problem]) -> Iterable[Problem]:
+        chosen = sampled(problems, args.sample, args.seed)
+        return output.tracked(chosen, [label] * len(chosen))
+
+    rows, places = [], set()
+    for rung in rungs:
+        for dtype in [each.name for each in rung.header.types] if args.all_types else [args.dtype]:
+            for suite in suites[rung.op]:
+                report = check_suite(rung, suite, dtype, machine, settings, functools.partial(select, rung.name))
+                row = report.result.row
+                command = options.repeat_command(args, rung, row, settings)
+                extra = {
+                    "suite": suite,
+                    "passed": report.passed,
+                    "refused": report.refused,
+                    "command": command,
+                }
+                rows.append((row, row.as_dict() | extra))
+                if args.json:
+                    continue
+                if row.device not in places:
+                    places.add(row.device)
+                    print(f"on {row.place}")
+                print(_summary(report), flush=True)
+                if output.exit_status([row]):
+                    output.print_failure(row, report.result.details, command)
+    if args.json:
+        output.print_json([record for _, record in rows])
+    return output.exit_status(row for row, _ in rows)
+
+
+def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:
+    execute(__doc__, configure, run, argv, prog)
+
+
+if __name__ == "__main__":
+    main(prog="python -m harness.check")

@@ -1,0 +1,30 @@
+"""The installed `gemm-ladder` command."""
+
+import importlib
+import importlib.metadata
+import sys
+
+from harness.errors import unknown
+
+COMMANDS = {
+    "bench": "check, time and plot rungs",
+    "run": "one rung on one problem",
+    "check": "test rungs on awkward problems",
+    "compare": "two rungs, runs or devices side by side",
+    "devices": "what this machine has, and what can run on it",
+    "new": "start a rung of your own",
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: gemm-ladder COMMAND [--help]\n")
+        print("\n".join(f"  {command:<10}{purpose}" for command, purpose in COMMANDS.items()))
+    elif name == "--version":
+        print(importlib.metadata.version("gemm-ladder"))
+    elif name in COMMANDS:
+        importlib.import_module(f"harness.{name}").main(arguments, f"gemm-ladder {name}")
+    else:
+        print(f"error: {unknown('command', name, COMMANDS)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,118 @@
+"""Printing. A user's text is never taken for markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from harness.definitions.rows import Row
+from harness.definitions.units import duration, rate
+from harness.workflows.summary import UNITS, Share, metric_of, shares, speed
+
+T = TypeVar("T")
+PIPE_WIDTH = 200
+
+
+def print_json(items: Sequence[Any]) -> None:
+    print(json.dumps(items, indent=1, allow_nan=False))
+
+
+def print_table(columns: Sequence[str], lines: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    """The first `text_columns` are aligned left, the rest right. An empty line starts a section."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="left" if index < text_columns else "right", overflow="fold")
+    for line in lines:
+        table.add_row(*line) if line else table.add_section()
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
+
+
+def tracked(items: Iterable[T], labels: Sequence[str]) -> Iterator[T]:
+    """Shows a progress bar on a terminal; labels[i] says what is going on while item i is awaited or used."""
+    console = Console(stderr=True)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    # It redraws only between items: a thread of its own would take time from the CPU rungs.
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task, iterator = bar.add_task("", total=len(labels)), iter(items)
+        for done, label in enumerate(labels):
+            bar.update(task, completed=done, description=label, refresh=done % (len(labels) // 500 + 1) == 0)
+            yield next(iterator)
+
+
+def _share(share: Share | None, row: Row) -> str:
+    if share is None or share.peer == row.rung:
+        return ""
+    return f"{'' if share.same_run else '~'}{rate(100 * share.ratio)}% {share.peer.rpartition('/')[2]}"
+
+
+def print_rows(rows: Sequence[Row]) -> None:
+    """The table of a sweep, then the reason for each row that has no figure."""
+    for line in dict.fromkeys(row.place for row in rows if row.status != "skipped"):
+        print(line)
+    lines: list[Sequence[str]] = []
+    for index, (row, share) in enumerate(zip(rows, shares(rows), strict=True)):
+        if index and row.problem != rows[index - 1].problem:
+            lines.append(())
+        name = row.rung + "*" * row.tuned
+        start = (
+            row.problem,
+            name,
+            row.dtype if row.dtype == row.sum_dtype else f"{row.dtype}>{row.sum_dtype}",
+        )
+        if row.ok:
+            spread = f"{row.spread:.1%}" + "!" * row.noisy
+            times = (duration(row.seconds or 0), duration(row.latency or 0))
+            lines.append((*start, rate(speed(row)), spread, *times, _share(share, row)))
+        else:
+            lines.append((*start, row.status))
+    unit = UNITS[metric_of(rows[0].op)]
+    print_table(("problem", "rung", "type", unit, "spread", "time", "latency", "of peer"), lines, 3)
+
+    marks = {
+        "latency includes upload and download": any(row.ok for row in rows),
+        "caches were flushed before each sample": any(row.cold for row in rows),
+        "* with tuned parameters": any(row.tuned for row in rows),
+        "! noisy": any(row.noisy for row in rows),
+        "~ the peer's figure is from another run": any(share and not share.same_run for share in shares(rows)),
+        f"{sum(row.cached for row in rows)} of {len(rows)} rows from the cache": True,
+    }
+    print("; ".join(text for text, present in marks.items() if present))
+    for line in dict.fromkeys(f"{row.rung} skipped: {row.reason}" for row in rows if row.status == "skipped"):
+        print(line)
+
+
+def print_failure(row: Row, details: str, command: str) -> None:
+    print(f"{row.rung} {row.problem} {row.dtype}: {row.status}: {row.reason}")
+    if details:
+        print("\n".join(f"  {line}" for line in details.splitlines()))
+    print(f"  repeat with: {command}")
+
+
+def print_listing(entries: Sequence[dict[str, Any]]) -> None:
+    lines = (
+        (
+            x["rung"],
+            x["kind"],
+            " ".join(x["types"]),
+            "yes" if x["available"] else "no",
+            x["reason"] or x["summary"],
+        )
+        for x in entries
+    )
+    print_table(("rung", "kind", "types", "runs here", "what it is, or why not"), lines, 5)
+
+
+def exit_status(rows: Iterable[Row]) -> int:
+    return int(any(row.status in ("wrong", "error") for row in rows))

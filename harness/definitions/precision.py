@@ -1,0 +1,71 @@
+"""The number types that a rung may take, each with the type that it sums in."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from harness.errors import unknown
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+ELEMENTS: dict[str, np.dtype[Any]] = {
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f32": np.dtype(np.float32),
+    "f64": np.dtype(np.float64),
+    "u8": np.dtype(np.uint8),
+    "s8": np.dtype(np.int8),
+    "s32": np.dtype(np.int32),
+}
+GLSL = {
+    "f16": "float16_t",
+    "bf16": "bfloat16_t",
+    "f32": "float",
+    "f64": "double",
+    "u8": "uint8_t",
+    "s8": "int8_t",
+    "s32": "int",
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The element types of the two inputs and of the sums, as keys of ELEMENTS."""
+
+    name: str
+    a: str
+    b: str
+    sum: str
+    aliases: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def is_integer(self) -> bool:
+        return self.sum == "s32"
+
+    @property
+    def input_bytes(self) -> int:
+        return ELEMENTS[self.a].itemsize
+
+
+PRECISIONS = {
+    each.name: each
+    for each in (
+        Precision("f32", "f32", "f32", "f32", ("fp32", "float32", "float")),
+        Precision("f64", "f64", "f64", "f64", ("fp64", "float64", "double")),
+        Precision("f16", "f16", "f16", "f32", ("fp16", "float16", "half")),
+        Precision("bf16", "bf16", "bf16", "f32", ("bfloat16",)),
+        Precision("int8", "s8", "s8", "s32", ("i8", "s8")),
+        Precision("u8s8", "u8", "s8", "s32", ("int8", "i8", "u8", "uint8")),
+    )
+}
+
+
+def precisions_named(text: str) -> list[Precision]:
+    """What a user may mean by `text`, the closest first: int8 also covers uint8 x int8."""
+    name = text.strip().lower()
+    found = [each for each in PRECISIONS.values() if name == each.name or name in each.aliases]
+    if not found:
+        raise unknown("type", text, PRECISIONS)
+    return found

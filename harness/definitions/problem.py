@@ -1,0 +1,192 @@
+"""What the rest of the harness needs to know about an op. An op is a subclass; an instance is one problem."""
+
+import dataclasses
+import functools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from harness.definitions.layout import Layout
+from harness.definitions.precision import Array, Precision
+from harness.definitions.units import byte_size
+from harness.errors import BadInput, TooLarge
+
+MAX_SIZE = 2**31 - 1
+MAX_BUFFER_BYTES = 2**32 - 16  # Kompute counts bytes in 32 bits
+HOST_COPIES = 3  # of the operands, at the peak of a verified run
+
+Shape = tuple[int, ...]
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An output beside its reference. Errors are in units of eps x the cell's magnitude."""
+
+    worst: float
+    limit: float
+    bad: Array | None = None  # a mask over the output, if any cell failed
+    first_expected: float = 0.0  # at the first bad cell
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """Fields that a subclass adds are its options, and each has a default."""
+
+    op: ClassVar[str]
+    axes: ClassVar[tuple[str, ...]]
+    output: ClassVar[int]  # which buffer the kernel writes
+    bindings: ClassVar[int]  # the most buffers that a problem has; a rung's scratch buffer follows them
+    metric: ClassVar[str] = "gflops"  # or "gbps"
+    default_sizes: ClassVar[Mapping[str, Sequence[str]]]  # for "gpu" and for "software"
+    check_suites: ClassVar[tuple[str, ...]] = ("edges",)
+    bench_suites: ClassVar[tuple[str, ...]] = ()
+
+    shape: Shape
+    precision: Precision
+    max_groups: int = 0  # split the grid as if the device allowed only so many workgroups along an axis
+
+    @classmethod
+    def option_defaults(cls) -> dict[str, Any]:
+        return {field.name: field.default for field in dataclasses.fields(cls)[2:]}
+
+    @classmethod
+    def create(cls, shape: Shape, precision: Precision, options: Options) -> Self:
+        """A problem from a user's request."""
+        if len(shape) != len(cls.axes):
+            raise BadInput(f"{cls.op} takes the sizes {' '.join(cls.axes)}, but got {len(shape)} sizes")
+        for axis, size in zip(cls.axes, shape, strict=True):
+            if not 0 <= size <= MAX_SIZE:
+                raise BadInput(f"{axis} is {size}; sizes go from 0 to {MAX_SIZE}")
+        for name in options.keys() - cls.option_defaults().keys():
+            raise BadInput(f"{cls.op} has no option {name!r}")
+        problem = cls(shape, precision, **options)
+        problem.validate()
+        return problem
+
+    @classmethod
+    def shape_of_size(cls, size: int) -> Shape:
+        """What a single number stands for in --sizes."""
+        return (size,) * len(cls.axes)
+
+    @classmethod
+    @abstractmethod
+    def suite(cls, name: str, precision: Precision, edges: Sequence[Iterable[int]]) -> list[Self]:
+        """A named list of problems. `edges` holds, for each axis, the sizes of the rung's tiles."""
+
+    @abstractmethod
+    def validate(self) -> None:
+        """Raises BadInput for options that make no sense, and Unavailable for ones this type cannot take."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        defaults = self.option_defaults()
+        return {name: getattr(self, name) for name in defaults if getattr(self, name) != defaults[name]}
+
+    @abstractmethod
+    def lay_out(self) -> tuple[Layout, ...]:
+        """One layout for each buffer, in the order of the bindings."""
+
+    @functools.cached_property
+    def layouts(self) -> tuple[Layout, ...]:
+        return self.lay_out()
+
+    @property
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @property
+    def reads_output(self) -> bool:
+        return False
+
+    @property
+    def traffic(self) -> int:
+        """The fewest bytes that must move."""
+        again = self.layouts[self.output].value_bytes if self.reads_output else 0
+        return sum(layout.value_bytes for layout in self.layouts) + again
+
+    @property
+    def is_empty(self) -> bool:
+        return self.layouts[self.output].value_bytes == 0
+
+    @property
+    def depth(self) -> int:
+        """How many turns the longest loop of a plain shader takes."""
+        return 1
+
+    def require_room(self) -> None:
+        for layout in self.layouts:
+            if layout.nbytes > MAX_BUFFER_BYTES:
+                raise TooLarge(f"{layout.name} needs {byte_size(layout.nbytes)}; a buffer must be under 4 GiB")
+        need = HOST_COPIES * sum(layout.nbytes for layout in self.layouts)
+        have = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if need > have:
+            raise TooLarge(f"this problem needs {byte_size(need)} of host memory; there is {byte_size(have)}")
+
+    def halved(self) -> Self:
+        """The same problem with about half the work."""
+        largest = self.shape.index(max(self.shape))
+        shape = tuple(-(-size // 2) if axis == largest else size for axis, size in enumerate(self.shape))
+        return dataclasses.replace(self, shape=shape)
+
+    def variables(self) -> dict[str, int]:
+        """Names for a header's expressions."""
+        return dict(zip(self.axes, self.shape, strict=True)) | {"INPUT_BYTES": self.precision.input_bytes}
+
+    def switches(self) -> dict[str, int]:
+        """Specialization constants that carry options. A shader without one can serve only its zero."""
+        return {}
+
+    def fused_option(self) -> str:
+        """An option in use that goes beyond the plain op, and that only some shaders offer."""
+        return ""
+
+    @abstractmethod
+    def grid(self, tile: Sequence[int]) -> tuple[int, int, int]:
+        """Workgroups along x, y and z for a header's `tile`."""
+
+    @abstractmethod
+    def push_constants(self) -> bytes:
+        """What follows firstGroup in a shader's push constants."""
+
+    @abstractmethod
+    def c_arguments(self) -> bytes:
+        """The struct that a CPU rung gets."""
+
+    @abstractmethod
+    def sample(self, index: int, random: np.random.Generator) -> Array | float | None:
+        """Test values for one buffer; None for an output that starts poisoned."""
+
+    @abstractmethod
+    def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        """Judges `got` against a float64 reference made from the values that each buffer was `given`."""
+
+    def diagnose(self, given: Sequence[Array], got: Array, bad: Array) -> str:
+        """What the values of the bad cells suggest, if the op can tell."""
+        return ""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def random_values(layout: Layout, random: np.random.Generator, scale: float = 1.0) -> Array:
+    """Uniform values with zero mean, or over an integer type's whole range."""
+    shape = (layout.batch, *layout.stored)
+    values: Array
+    if layout.element == "u8":
+        values = random.integers(0, 256, shape, np.uint8)
+    elif layout.element in ("s8", "s32"):
+        values = random.integers(-128, 128, shape, np.int8)
+    else:
+        values = random.random(shape) if layout.element == "f64" else random.random(shape, np.float32)
+        values -= 0.5
+        values *= 2 * scale
+        if layout.element == "f16":  # Vulkan lets a device flush subnormals
+            values[np.abs(values) < np.finfo(np.float16).smallest_normal] = 0
+    return values.swapaxes(1, 2) if layout.transposed else values

@@ -1,0 +1,40 @@
+"""GLSL to checked SPIR-V."""
+
+import functools
+import re
+from pathlib import Path
+
+from harness.definitions.build import cached_product, run_tool
+from harness.definitions.precision import GLSL, Precision
+from harness.definitions.rungs import Rung
+from harness.definitions.spirv import Module
+from harness.errors import BadInput
+from harness.toolchain import shader_tool
+
+TARGET = "vulkan1.3"
+
+
+def compile_shader(rung: Rung, precision: Precision) -> Module:
+    defines = (f"-DINPUT={GLSL[precision.a]}", f"-DSUM={GLSL[precision.sum]}")
+    return compile_source(rung.source, defines, str(rung.path))
+
+
+@functools.lru_cache(maxsize=128)
+def compile_source(source: str, defines: tuple[str, ...], origin: str) -> Module:
+    if include := re.search(r"^[ \t]*#[ \t]*include", source, re.MULTILINE):
+        line = source.count("\n", 0, include.start()) + 1
+        raise BadInput(f"{origin}:{line}: a rung is one standalone file, with no #include")
+    glslc = shader_tool("glslc")
+    flags = [f"--target-env={TARGET}", "-fshader-stage=compute", *defines]
+
+    def make(folder: Path) -> None:
+        code = folder / "shader.spv"
+        run_tool([glslc, *flags, "-o", code, "-"], origin, source)
+        run_tool([shader_tool("spirv-val"), "--target-env", TARGET, code], origin)
+        run_tool([shader_tool("spirv-dis"), "--raw-id", code, "-o", folder / "shader.txt"], origin)
+
+    folder = cached_product("spirv", (source, flags, glslc, glslc.stat().st_mtime_ns), make)
+    try:
+        return Module((folder / "shader.spv").read_bytes(), (folder / "shader.txt").read_text())
+    except BadInput as error:
+        raise BadInput(f"{origin}: {error}") from None

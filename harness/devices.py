@@ -1,0 +1,92 @@
+"""List each Vulkan device and the CPU, and which rungs can run on them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from harness.backends.cpu.features import cpu_name, instruction_sets
+from harness.backends.machine import Machine
+from harness.backends.vulkan.discovery import vulkan
+from harness.backends.vulkan.info import DeviceInfo
+from harness.console import options, output
+from harness.console.command import Arguments, Parser, execute
+from harness.definitions.units import byte_size
+from harness.errors import Unavailable
+from harness.workflows import catalog
+
+
+def configure(parser: Parser) -> None:
+    options.add_machine(parser)
+
+
+def _print_device(device: DeviceInfo) -> None:
+    print(f"[{device.index}] {device.name}: {device.kind}")
+    if device.unusable:
+        print(f"  {device.unusable}")
+        return
+    least, most = device.min_subgroup_size, device.max_subgroup_size
+    lines = {
+        "driver": f"{device.driver}, Vulkan {device.vulkan[0]}.{device.vulkan[1]}",
+        "compute queues": ", ".join(f"{each.count} in family {each.family}" for each in device.queues),
+        "memory heaps": ", ".join(
+            f"{byte_size(x.bytes)} {'device' if x.device_local else 'host'}" for x in device.heaps
+        ),
+        "largest buffer": byte_size(device.max_buffer_bytes),
+        "workgroup": f"{device.max_invocations} threads, within {'x'.join(map(str, device.max_workgroup))}",
+        "grid": "x".join(map(str, device.max_grid)),
+        "shared memory": byte_size(device.max_shared_bytes),
+        "subgroup size": f"{device.subgroup_size}" + (f" ({least} to {most})" if least != most else ""),
+        "subgroup ops": ", ".join(device.subgroup_operations),
+    }
+    print("\n".join(f"  {name:<16}{text}" for name, text in lines.items()), end="\n\n")
+    types = (
+        (name, *("yes" if x[use] else "no" for use in ("store", "compute")), ", ".join(x["matrix"]) or "no")
+        for name, x in device.number_types().items()
+    )
+    output.print_table(("type", "store", "compute", "matrix units (MxNxK)"), types, 4)
+
+
+def run(args: Arguments) -> int:
+    machine = options.machine(args)
+    entries: list[dict[str, Any]] = []
+    try:
+        devices, missing = [machine.gpu] if args.device else list(vulkan().devices), ""
+    except Unavailable as error:
+        devices, missing = [], str(error)
+    on_cpu = [rung for rung in catalog.shipped() if machine.home(rung).kind == "cpu"]
+    on_gpu = [rung for rung in catalog.shipped() if rung not in on_cpu]
+
+    for device in devices:
+        rungs = [] if device.unusable else catalog.listing(on_gpu, Machine(str(device.index)))
+        entries.append(dataclasses.asdict(device) | {"types": device.number_types(), "rungs": rungs})
+    # With no Vulkan device, the shaders are listed here, each with that reason.
+    rungs = catalog.listing(on_cpu if devices else on_gpu + on_cpu, machine)
+    cpu = {
+        "name": cpu_name(),
+        "kind": "cpu",
+        "threads": machine.threads,
+        "instruction_sets": instruction_sets(),
+    }
+    entries.append(cpu | {"rungs": rungs})
+    if args.json:
+        output.print_json(entries)
+        return 0
+
+    for device, entry in zip(devices, entries, strict=False):
+        _print_device(device)
+        print()
+        output.print_listing(entry["rungs"])
+        print()
+    if missing:
+        print(missing, end="\n\n")
+    print(f"[cpu] {cpu_name()}, {machine.threads} threads\n  instruction sets: {', '.join(instruction_sets())}\n")
+    output.print_listing(rungs)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:
+    execute(__doc__, configure, run, argv, prog)
+
+
+if __name__ == "__main__":
+    main(prog="python -m harness.devices")

@@ -1,0 +1,91 @@
+"""Sets two measurements side by side, and says whether they really differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.definitions.case import Case
+from harness.definitions.rows import Row
+from harness.definitions.store import read_rows, slug
+from harness.definitions.timing import STEADY
+from harness.errors import BadInput, Unavailable
+from harness.workflows.measure import measure
+from harness.workflows.summary import identity, newest
+from harness.workflows.sweep import Sweep, Task
+
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Pair:
+    old: Row
+    new: Row
+
+    @property
+    def slowdown(self) -> float | None:
+        """The new time over the old, less one."""
+        if self.old.ok and self.new.ok and self.old.seconds and self.new.seconds:
+            return self.new.seconds / self.old.seconds - 1
+        return None
+
+    @property
+    def noise(self) -> float:
+        """Both spreads together; never under what the timing protocol accepts as steady."""
+        return max(STEADY, (self.old.spread or 0) + (self.new.spread or 0))
+
+    @property
+    def verdict(self) -> str:
+        if self.slowdown is None:
+            return self.old.status if self.new.ok else self.new.status
+        if max(1 + self.slowdown, 1 / (1 + self.slowdown)) <= 1 + self.noise:
+            return "tie"
+        return "slower" if self.slowdown > 0 else "faster"
+
+    def regressed(self, allowed: float) -> bool:
+        """Slower by more than both the noise and `allowed`, or without the figure that it used to have."""
+        if self.slowdown is None:
+            return self.old.ok
+        return self.verdict == "slower" and self.slowdown > allowed
+
+
+def stored_side(text: str, results: Path) -> list[Row] | None:
+    """The rows of a folder, a file, or a run or device in `results`. None if `text` names none of these."""
+    path = Path(text)
+    if path.is_dir() or path.suffix.lower() == ".jsonl":
+        return read_rows(path)
+    files = sorted(results.glob("*/*.jsonl"))
+    if run := [file for file in files if file.stem == text]:
+        return [row for file in run for row in read_rows(file)]
+    folders = sorted({file.parent for file in files if slug(text) in file.parent.name})
+    if len(folders) > 1:
+        raise BadInput(f"{text!r} could be {' or '.join(folder.name for folder in folders)}")
+    return read_rows(folders[0]) if folders else None
+
+
+def stored_pairs(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[Pair], int]:
+    """Rows that measure the same thing, and how many old ones have no partner."""
+    before: dict[object, list[Row]] = {}
+    for row in newest(old):
+        before.setdefault(identity(row), []).append(row)
+    pairs = []
+    for row in newest(new):
+        alike = before.get(identity(row), [])
+        same_place = [each for each in alike if (each.device, each.threads) == (row.device, row.threads)]
+        pairs += [Pair(each, row) for each in same_place or alike]
+    if not pairs:
+        raise BadInput("the two sides share no rung, type and problem")
+    return pairs, len(newest(old)) - len({id(pair.old) for pair in pairs})
+
+
+def live_pair(sweep: Sweep, old: Task, new: Task) -> Pair:
+    """Two rungs, timed in turn."""
+    entries = []
+    cases: dict[object, Case] = {}
+    for task in (old, new):
+        skipped = task.row if task.plan is None else sweep.prediction(task, task.plan)
+        if skipped or task.plan is None:
+            raise Unavailable(f"{task.row.rung} at {task.row.problem}: {(skipped or task.row).reason}")
+        if task.plan.problem not in cases:
+            cases[task.plan.problem] = Case(task.plan.problem)
+        entries.append((task.row, task.plan, cases[task.plan.problem]))
+    return Pair(*(result.row for result in measure(entries, ROUNDS)))
