@@ -3,6 +3,7 @@
 The build runs this module too: `python -m harness.toolchain DIR` gathers what the bridge compiles against.
 """
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -20,6 +21,7 @@ import platformdirs
 from harness.errors import LadderError, Unavailable
 
 READY_FOLDER = "GEMM_LADDER_TOOLCHAIN"
+VALIDATE = "GEMM_LADDER_VALIDATE"
 CACHE_FOLDER = "GEMM_LADDER_CACHE"
 
 # Each group is fetched on its own, so a machine with a GPU never downloads the software driver.
@@ -27,7 +29,7 @@ PACKAGES = {
     "headers": ["libvulkan-headers >=1.4.321", "fmt >=10"],
     "shader-tools": ["shaderc >=2025.3", "spirv-tools"],
     "loader": ["libvulkan-loader"],
-    "lavapipe": ["mesa-lavapipe >=26.2"],
+    "lavapipe": ["mesa-lavapipe 26.2.*"],
     "validation": ["vulkan-validation-layers"],
     "simde": ["simde"],
 }
@@ -73,7 +75,8 @@ def _install(packages: list[str], prefix: Path) -> None:
     # A child process does the work: rattler's threads and TLS library stay out of the one that measures.
     print(f"Fetching {', '.join(packages)} from conda-forge into {prefix}", file=sys.stderr)
     command = [sys.executable, "-B", "-m", "harness.toolchain", "--install", str(prefix), *packages]
-    child = subprocess.run(command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, text=True)
+    plain = {name: value for name, value in os.environ.items() if name != VALIDATE}
+    child = subprocess.run(command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, text=True, env=plain)
     if child.returncode:
         raise Unavailable(
             f"cannot fetch {', '.join(packages)}: {' '.join(child.stdout.split())}; "
@@ -113,6 +116,29 @@ def vulkan_loader() -> str:
     except OSError:
         return str(provide("loader", "lib/libvulkan.so.1"))
     return "libvulkan.so.1"
+
+
+def validation_layer() -> Path:
+    """The folder of its manifest. That names the library without a folder, so this also loads the library."""
+    try:
+        ctypes.CDLL(str(provide("validation", "lib/libVkLayer_khronos_validation.so")))
+    except OSError as error:
+        raise Unavailable(f"cannot load the validation layer (import harness before NumPy): {error}") from None
+    return provide("validation", "share/vulkan/explicit_layer.d")
+
+
+def preload_validation_layer() -> None:
+    """The layer brings a newer C++ runtime, which must be loaded before NumPy loads the system's."""
+    with contextlib.suppress(LadderError, OSError):  # opening Vulkan reports it
+        validation_layer()
+
+
+def lavapipe_manifest() -> Path:
+    try:
+        ctypes.CDLL(str(provide("lavapipe", "lib/libvulkan_lvp.so")))  # the loader would hide the cause
+    except OSError as error:
+        raise Unavailable(f"cannot load the software driver: {error}") from None
+    return provide("lavapipe", "share/vulkan/icd.d/lvp_icd*.json")
 
 
 def _header_folder() -> Path:

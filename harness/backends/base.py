@@ -36,8 +36,8 @@ class Job(Protocol):
         and the caches are flushed if `cold`.
         """
 
-    def resources(self) -> Mapping[str, int]:
-        """Registers and the like, as far as the compiler tells."""
+    def resources(self) -> Mapping[str, int | str]:
+        """Registers and the like, as far as the compiler tells; for a library, which kernels it ran."""
 
 
 class Loader(Protocol):

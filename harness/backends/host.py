@@ -5,25 +5,33 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from harness.backends.base import FLUSH_BYTES, Job, Loader
 from harness.definitions.layout import aligned_bytes
+from harness.definitions.parallel import copy_into
 from harness.definitions.precision import Array
 from harness.definitions.problem import Problem
 
-Bind = Callable[[Sequence[Array]], contextlib.AbstractContextManager[Callable[[], object]]]
+
+@dataclass(frozen=True)
+class Kernel:
+    call: Callable[[], object]
+    facts: Mapping[str, int | str] = field(default_factory=dict)
+
+
+Bind = Callable[[Sequence[Array]], contextlib.AbstractContextManager[Kernel]]
 
 
 class HostJob:
-    def __init__(
-        self, problem: Problem, first: Array, own: Sequence[Array], call: Callable[[], object], threads: int
-    ) -> None:
-        self._problem, self._first, self._own, self._call, self._threads = problem, first, own, call, threads
+    def __init__(self, problem: Problem, first: Array, own: Sequence[Array], kernel: Kernel, threads: int) -> None:
+        self._problem, self._first, self._own, self._threads = problem, first, own, threads
+        self._call, self._facts = kernel.call, kernel.facts
 
     def write(self, index: int, data: Array) -> None:
-        self._own[index][:] = data
+        copy_into(self._own[index], data)
 
     def read(self, index: int) -> Array:
         return self._own[index]
@@ -50,19 +58,19 @@ class HostJob:
             seconds.append(max(time.perf_counter_ns() - start, 1) * 1e-9 / repeats)
         return seconds
 
-    def resources(self) -> Mapping[str, int]:
-        return {}
+    def resources(self) -> Mapping[str, int | str]:
+        return self._facts
 
 
 def host_loader(problem: Problem, threads: int, bind: Bind) -> Loader:
-    """`bind` gets the job's own buffers, and gives the call that runs the kernel on them."""
+    """`bind` gets the job's own buffers, and gives the kernel that runs on them."""
 
     @contextlib.contextmanager
     def load(buffers: Sequence[Array]) -> Iterator[Job]:
         own = [aligned_bytes(len(buffer)) for buffer in buffers]
         for copy, buffer in zip(own, buffers, strict=True):
-            copy[:] = buffer
-        with bind(own) as call:
-            yield HostJob(problem, buffers[problem.output], own, call, threads)
+            copy_into(copy, buffer)
+        with bind(own) as kernel:
+            yield HostJob(problem, buffers[problem.output], own, kernel, threads)
 
     return load

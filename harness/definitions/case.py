@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.definitions import failure_map
+from harness.definitions.parallel import BYTES_AT_ONCE, over_slices
 from harness.definitions.precision import Array
 from harness.definitions.problem import Problem
 
@@ -17,6 +18,14 @@ class Verdict:
     limit: float = 0.0
     reason: str = ""  # one line; empty when the output is right
     details: str = ""
+
+
+def _first_difference(a: Array, b: Array) -> int | None:
+    def search(part: slice) -> int | None:
+        differs = a[part].view(np.uint64) != b[part].view(np.uint64)
+        return int(part.start + 8 * differs.argmax()) if differs.any() else None
+
+    return next((byte for byte in over_slices(search, len(a), BYTES_AT_ONCE) if byte is not None), None)
 
 
 class Case:
@@ -35,12 +44,12 @@ class Case:
         for index, layout in enumerate(problem.layouts):
             if index == problem.output:
                 continue
-            changed = read(index).view(np.uint64) != self.buffers[index].view(np.uint64)
-            if changed.any():
-                element = int(changed.argmax()) * 8 // layout.itemsize
-                return Verdict(reason=f"changed its input {layout.name}, near element {element}")
+            if (byte := _first_difference(read(index), self.buffers[index])) is not None:
+                return Verdict(reason=f"changed its input {layout.name}, near element {byte // layout.itemsize}")
         output = read(problem.output)
-        digest = hashlib.sha256(output.data).digest()
+        digest = b"".join(
+            over_slices(lambda part: hashlib.sha256(output[part].data).digest(), len(output), BYTES_AT_ONCE)
+        )
         if digest not in self._accepted:
             verdict = self._judge(output)
             if verdict.reason:

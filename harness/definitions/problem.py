@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from harness.definitions.layout import Layout
-from harness.definitions.precision import Array, Precision
+from harness.definitions.parallel import over_slices
+from harness.definitions.precision import ELEMENTS, Array, Precision
 from harness.definitions.units import byte_size
 from harness.errors import BadInput, TooLarge
 
@@ -184,9 +185,16 @@ def random_values(layout: Layout, random: np.random.Generator, scale: float = 1.
     elif layout.element in ("s8", "s32"):
         values = random.integers(-128, 128, shape, np.int8)
     else:
-        values = random.random(shape) if layout.element == "f64" else random.random(shape, np.float32)
-        values -= 0.5
-        values *= 2 * scale
-        if layout.element == "f16":  # Vulkan lets a device flush subnormals
-            values[np.abs(values) < np.finfo(np.float16).smallest_normal] = 0
+        values = np.empty(shape, ELEMENTS[layout.element])
+        cells, seed = values.reshape(-1), int(random.integers(1 << 62))
+
+        def fill(part: slice) -> None:
+            source = np.random.default_rng([seed, part.start])
+            drawn = source.random(len(cells[part]), np.float64 if layout.element == "f64" else np.float32)
+            drawn = (drawn - 0.5) * (2 * scale)
+            if layout.element == "f16":  # Vulkan lets a device flush subnormals
+                drawn[np.abs(drawn) < np.finfo(np.float16).smallest_normal] = 0
+            cells[part] = drawn
+
+        over_slices(fill, len(cells), 1 << 18)
     return values.swapaxes(1, 2) if layout.transposed else values

@@ -39,7 +39,7 @@ class Row:
     options: Mapping[str, Any] = field(default_factory=dict)
     parameters: Mapping[str, int] = field(default_factory=dict)
     tuned: bool = False
-    resources: Mapping[str, int] = field(default_factory=dict)
+    resources: Mapping[str, int | str] = field(default_factory=dict)
     device_kind: str = ""  # gpu, software or cpu
     driver: str = ""
     threads: int = 0

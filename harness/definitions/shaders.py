@@ -15,7 +15,7 @@ TARGET = "vulkan1.3"
 
 
 def compile_shader(rung: Rung, precision: Precision) -> Module:
-    defines = (f"-DINPUT={GLSL[precision.a]}", f"-DSUM={GLSL[precision.sum]}")
+    defines = (f"-DINPUT={GLSL[precision.a]}", f"-DSUM={GLSL[precision.sum]}", f"-DDTYPE_{precision.name}")
     return compile_source(rung.source, defines, str(rung.path))
 
 

@@ -20,6 +20,8 @@ Request = tuple[Shape, Options]
 
 
 def parse_size(text: str) -> int:
+    if (power := re.fullmatch(r"2\^([0-9]{1,2})", text)) and 2 ** int(power[1]) <= MAX_SIZE:
+        return 1 << int(power[1])
     if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or int(text) > MAX_SIZE:
         raise BadInput(f"{text!r} is not a size; sizes are whole numbers from 0 to {MAX_SIZE}")
     return int(text)

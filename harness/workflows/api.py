@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from harness.backends.base import Plan
 from harness.backends.machine import Machine
+from harness.definitions.ops.add import Add
 from harness.definitions.ops.gemm import Gemm
 from harness.definitions.precision import ELEMENTS, PRECISIONS, Array, Precision
 from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung
 from harness.definitions.store import read_rows
 from harness.workflows import export
-from harness.workflows.choice import choose
+from harness.workflows.choice import choose, is_auto
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,6 +134,22 @@ def gemm(
     _, plan = _choose(problem, rung, device)
     result = _execute(plan, (a, b, old if plan.problem.reads_output else None, added)).reshape(shape)
     return result.astype(np.int32, copy=False) if problem.precision.is_integer else result
+
+
+def add(a: ArrayLike, b: ArrayLike, *, rung: RungName = "auto", device: int | str | None = None) -> Array:
+    """Returns `a + b` as a new array, for floating-point arrays of one shape.
+
+    A named rung rounds its inputs to its own type if it does not take theirs, and gives that type back.
+    """
+    a, b = np.asarray(a), np.asarray(b)
+    if a.shape != b.shape:
+        raise ValueError(f"cannot add {a.shape} and {b.shape}: the shapes must be equal")
+    precision = _precision(a=a, b=b)
+    if precision.is_integer:
+        raise TypeError(f"add takes floats, but a is {a.dtype}")
+    _, plan = _choose(Add.create((a.size,), precision, {}), rung, device)
+    result = _execute(plan, (a.reshape(-1), b.reshape(-1), None)).reshape(a.shape)
+    return result.astype(ELEMENTS[precision.a], copy=False) if is_auto(rung) else result
 
 
 def choose_rung(a: ArrayLike, b: ArrayLike, *, device: int | str | None = None) -> str:

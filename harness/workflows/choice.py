@@ -40,9 +40,13 @@ def _named(rung: Rung, given: Precision) -> Precision:
     return floats[0]
 
 
+def is_auto(name: object) -> bool:
+    return str(name).strip().lower() == "auto"
+
+
 def choose(problem: Problem, name: str, machine: Machine) -> tuple[Rung, Plan]:
     """`problem` has the arrays' own type; the plan's problem has the type that the rung will get."""
-    if name.strip().lower() != "auto":
+    if not is_auto(name):
         rung = catalog.find(name, problem.op)
         if rung.op != problem.op:
             raise ValueError(f"{rung.name} computes {rung.op}, not {problem.op}")

@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
-import importlib.metadata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from harness.backends.base import FLUSH_BYTES, Device, Job, Plan
 from harness.backends.peers._peer import Host
+from harness.backends.peers._torch import torch_library
 from harness.definitions.layout import Layout
 from harness.definitions.precision import ELEMENTS, Array
 from harness.definitions.problem import Problem
@@ -18,18 +17,6 @@ from harness.errors import KernelFailure, TooLarge, Unavailable
 
 NVIDIA = 0x10DE
 Bind = Callable[..., Callable[[], object]]  # (torch, *tensors) -> the launch
-
-
-@functools.cache
-def _torch_version() -> str:
-    """Found without importing it, which would take longer than a whole cached run."""
-    try:
-        torch = importlib.metadata.distribution("torch")
-    except importlib.metadata.PackageNotFoundError:
-        raise Unavailable("needs PyTorch: pip install 'gemm-ladder[cublas]'") from None
-    if not Path(str(torch.locate_file("torch/lib/libtorch_cuda.so"))).exists():
-        raise Unavailable(f"PyTorch {torch.version} was built without CUDA")
-    return torch.version
 
 
 def tensor_view(torch: Any, layout: Layout, raw: Any) -> Any:
@@ -93,7 +80,7 @@ class CudaJob:
         pairs = zip(events[::2], events[1::2], strict=True)
         return [max(start.elapsed_time(end) * 1e-3, 1e-9) / repeats for start, end in pairs]
 
-    def resources(self) -> Mapping[str, int]:
+    def resources(self) -> Mapping[str, int | str]:
         return {}
 
 
@@ -112,7 +99,7 @@ def cuda_plan(problem: Problem, host: Host, code: str, bind: Bind) -> Plan:
     gpu = host.gpu
     if gpu.vendor != NVIDIA:
         raise Unavailable(f"needs an NVIDIA GPU, and the device is {gpu.name}")
-    device = Device(gpu.name, "gpu", f"{gpu.driver}, PyTorch {_torch_version()}")
+    device = Device(gpu.name, "gpu", f"{gpu.driver}, PyTorch {torch_library('libtorch_cuda.so')[0]}")
 
     @contextlib.contextmanager
     def load(buffers: Sequence[Array]) -> Iterator[Job]:

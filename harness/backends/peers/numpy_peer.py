@@ -9,7 +9,7 @@ import threadpoolctl
 
 from harness.backends.base import Device, Plan
 from harness.backends.cpu.features import cpu_name
-from harness.backends.host import host_loader
+from harness.backends.host import Kernel, host_loader
 from harness.backends.peers._peer import Host, Peer
 from harness.definitions.ops.gemm import Gemm
 from harness.definitions.ops.gemm.reference import activate
@@ -32,10 +32,10 @@ def _library() -> str:
 
 def _plan(problem: Problem, host: Host, compute: Callable[..., object]) -> Plan:
     @contextlib.contextmanager
-    def bind(buffers: Sequence[Array]) -> Iterator[Callable[[], object]]:
+    def bind(buffers: Sequence[Array]) -> Iterator[Kernel]:
         arrays = [layout.view(buffer) for layout, buffer in zip(problem.layouts, buffers, strict=True)]
         with _blas().limit(limits=host.threads):
-            yield functools.partial(compute, *arrays)
+            yield Kernel(functools.partial(compute, *arrays))
 
     device = Device(cpu_name(), "cpu", _library(), host.threads)
     return Plan(problem, device, "numpy", host_loader(problem, host.threads, bind))
@@ -59,4 +59,13 @@ def plan_gemm(problem: Gemm, host: Host) -> Plan:
     return _plan(problem, host, compute)
 
 
-PEERS = [Peer("gemm", "numpy", "NumPy's matmul (OpenBLAS in its wheels)", ("f32", "f64"), plan_gemm)]
+PEERS = [
+    Peer("gemm", "numpy", "NumPy's matmul (OpenBLAS in its wheels)", ("f32", "f64"), plan_gemm),
+    Peer(
+        "add",
+        "numpy",
+        "NumPy's add, on one thread",
+        ("f32", "f64", "f16", "bf16"),
+        functools.partial(_plan, compute=np.add),
+    ),
+]

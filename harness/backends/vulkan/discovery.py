@@ -1,7 +1,6 @@
 """Finds the Vulkan devices. With no usable GPU, it brings in the software driver."""
 
 import contextlib
-import ctypes
 import functools
 import json
 import logging
@@ -17,7 +16,6 @@ from harness.backends.vulkan.bridge import Instance
 from harness.backends.vulkan.info import DeviceInfo
 from harness.errors import BadInput, KernelFailure, Unavailable
 
-VALIDATE = "GEMM_LADDER_VALIDATE"
 DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 GPU_NODES = ("nvidia[0-9]*", "dri/renderD*", "dxg")
 PREFERENCE = ("discrete GPU", "integrated GPU", "virtual GPU", "other", "software driver")
@@ -48,12 +46,10 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _open(variables: dict[str, str]) -> Vulkan:
-    validate = os.environ.get(VALIDATE, "0") not in ("", "0")
+    validate = os.environ.get(toolchain.VALIDATE, "0") not in ("", "0")
     if validate:
-        # The layer's manifest names its library without a folder, so that must be loaded already.
-        ctypes.CDLL(str(toolchain.provide("validation", "lib/libVkLayer_khronos_validation.so")))
         variables = variables | {
-            "VK_LAYER_PATH": str(toolchain.provide("validation", "share/vulkan/explicit_layer.d")),
+            "VK_LAYER_PATH": str(toolchain.validation_layer()),
             "VK_LAYER_VALIDATE_SYNC": "1",
             "VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "1",
             "VK_LAYER_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_IGNORE",
@@ -97,7 +93,7 @@ def _discover() -> Vulkan | str:
             return found
         if hint := missing_driver_hint():
             log.warning("%s", hint)
-        lavapipe = str(toolchain.provide("lavapipe", "share/vulkan/icd.d/lvp_icd*.json"))
+        lavapipe = str(toolchain.lavapipe_manifest())
         return _open(dict.fromkeys(DRIVER_VARIABLES, lavapipe))
     except (Unavailable, KernelFailure) as error:
         return f"no Vulkan device: {error}"

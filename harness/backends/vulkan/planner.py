@@ -8,6 +8,7 @@ from harness.backends.vulkan import requirements
 from harness.backends.vulkan.info import DeviceInfo
 from harness.backends.vulkan.job import load
 from harness.backends.vulkan.launch import FIRST_GROUP, Launch, configure
+from harness.definitions.expressions import Scope
 from harness.definitions.header import Settings
 from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung, digest
@@ -58,6 +59,13 @@ def choose_launch(rung: Rung, problem: Problem, settings: Settings, device: Devi
     return configure(rung, module, problem, {**base, **settings}, device)
 
 
+def _tiles(rung: Rung, launch: Launch, problem: Problem) -> list[list[int]]:
+    tiles = tiles_from(launch.names, problem)
+    for sizes, text in zip(tiles, rung.header.tile, strict=False):
+        sizes.append(Scope(rung.path, launch.names)(text))
+    return tiles
+
+
 def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: DeviceInfo) -> Plan:
     launch = choose_launch(rung, problem, settings, device)
     _require_room(problem, launch, device)
@@ -69,6 +77,6 @@ def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: Device
         digest(hashlib.sha256(launch.spirv).hexdigest(), launch.passes, launch.scratch_bytes),
         functools.partial(load, device, launch, problem),
         launch.parameters,
-        tiles_from(launch.names, problem),
+        _tiles(rung, launch, problem),
         f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and problem.depth >= 1024 else "",
     )

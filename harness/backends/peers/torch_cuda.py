@@ -1,4 +1,4 @@
-"""cuBLAS through PyTorch, with TF32 off and the same sum type as the rungs."""
+"""PyTorch on CUDA: cuBLAS, with TF32 off and the same sum type as the rungs, and its add."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from harness.backends.base import Plan
 from harness.backends.peers._cuda import cuda_plan
 from harness.backends.peers._peer import Host, Peer
 from harness.definitions.ops.gemm import Gemm
+from harness.definitions.problem import Problem
 from harness.errors import Unavailable
 
 
@@ -35,4 +36,11 @@ def plan_gemm(problem: Gemm, host: Host) -> Plan:
     return plan
 
 
-PEERS = [Peer("gemm", "cublas", "cuBLAS through PyTorch", ("f32", "f16", "bf16", "int8", "f64"), plan_gemm, True)]
+def plan_add(problem: Problem, host: Host) -> Plan:
+    return cuda_plan(problem, host, "add", lambda torch, a, b, c: lambda: torch.add(a, b, out=c))
+
+
+PEERS = [
+    Peer("gemm", "cublas", "cuBLAS through PyTorch", ("f32", "f16", "bf16", "int8", "f64"), plan_gemm, on_gpu=True),
+    Peer("add", "torch", "PyTorch's add on CUDA", ("f32",), plan_add, on_gpu=True),
+]

@@ -1,0 +1,220 @@
+// `cpu_blocked` loaded and stored a sum for every multiply-add. This is the design of BLIS (Van Zee and
+// van de Geijn): a micro-kernel keeps a small block of sums in vector registers for hundreds of terms, and
+// reads operands that were packed in just its order, sized for each cache. The price is the packing.
+/* toml
+summary = "Packed panels and a register micro-kernel, in 256-bit vectors"
+types = ["f32"]
+needs = ["avx2", "fma"]
+constraints = ["TN % 8 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 16 == 0"]
+scratch = "4 * ((BM + TM) * (BK + 16) + THREADS * BK * BN) + 4096"
+auto = "True"
+
+[tune]
+TM = [4, 6]
+TN = [16, 24]
+BK = [256, 384, 512, 768]
+BN = [96, 192, 384, 768]
+*/
+#include <immintrin.h>
+#include <omp.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifndef TM // the micro-kernel keeps TM x TN sums in registers
+#define TM 6
+#endif
+#ifndef TN // a whole number of vectors
+#define TN 16
+#endif
+#ifndef BK // terms at a time: TM x BK of A stays in the L1 cache
+#define BK 512
+#endif
+#ifndef BN // BK x BN of B stays in one core's L2 cache
+#define BN 192
+#endif
+#ifndef BM // BM x BK of A is shared by all threads
+#define BM 4104
+#endif
+
+enum {
+    LANES = 8,
+    PITCH = BK + 16, // of packed A: a cache line more, so that its rows fall into different cache sets
+    PACKING = 4,     // packing a panel of B costs about as much as this many micro-kernels
+    SCRATCH = 4,     // the buffer that the header asks for
+};
+typedef float input;
+typedef float sum;
+
+// Steps are in elements, and a transposed matrix just has them swapped.
+struct steps {
+    int64_t batch, row, col;
+};
+struct gemm {
+    int64_t m, n, k, batch;
+    struct steps a, b;
+    int64_t c_batch, c_row;
+    double alpha, beta;
+};
+
+static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Copies `rows` rows of A into a strip of TM, with zeros for what is missing.
+static void pack_a(input *restrict to, const input *restrict a, struct steps step, int64_t rows, int64_t depth) {
+    if (step.col == 1) {
+        for (int64_t i = 0; i < rows; i++) memcpy(to + i * PITCH, a + i * step.row, depth * sizeof *a);
+    } else {
+        for (int64_t k = 0; k < depth; k++)
+            for (int64_t i = 0; i < rows; i++) to[i * PITCH + k] = a[k * step.col + i * step.row];
+    }
+    for (int64_t i = rows; i < TM; i++) memset(to + i * PITCH, 0, depth * sizeof *a);
+}
+
+// Copies a block of B into panels of TN columns, each in the order that the micro-kernel reads it.
+static void pack_b(input *restrict panels, const input *restrict b, struct steps step, int64_t depth, int64_t cols) {
+    for (int64_t k0 = 0; k0 < depth; k0 += 16) // a few rows at a time use whole cache lines, transposed or not
+        for (int64_t j0 = 0; j0 < cols; j0 += TN)
+            for (int64_t k = k0; k < min(k0 + 16, depth); k++) {
+                input *to = panels + j0 * depth + k * TN;
+                const input *from = b + k * step.row + j0 * step.col;
+                if (step.col == 1 && j0 + TN <= cols) {
+                    for (int j = 0; j < TN; j++) to[j] = from[j];
+                } else {
+                    for (int j = 0; j < TN; j++) to[j] = j0 + j < cols ? from[j * step.col] : 0;
+                }
+            }
+}
+
+// Where a micro-kernel's sums go: C = alpha * sums + beta * C, for the cells that exist.
+struct target {
+    sum *c;
+    int64_t pitch, rows, cols;
+    sum alpha, beta;
+};
+
+static void store_edge(struct target to, const sum cells[TM][TN]) {
+    for (int64_t i = 0; i < to.rows; i++)
+        for (int64_t j = 0; j < to.cols; j++) {
+            sum *cell = to.c + i * to.pitch + j;
+            *cell = to.beta == 0 ? to.alpha * cells[i][j] : to.alpha * cells[i][j] + to.beta * *cell; // C may hold NaN
+        }
+}
+
+#ifndef AHEAD // rows by which the prefetch of B runs ahead
+#define AHEAD 8
+#endif
+#define UNROLL _Pragma("GCC unroll 32")
+
+static inline void store(struct target to, sum *c, __m256 sums) {
+    __m256 result = _mm256_mul_ps(_mm256_set1_ps(to.alpha), sums);
+    if (to.beta != 0) result = _mm256_fmadd_ps(_mm256_set1_ps(to.beta), _mm256_loadu_ps(c), result);
+    _mm256_storeu_ps(c, result);
+}
+
+// One term of every sum: a row of B in vectors, times each value of A broadcast.
+static inline void add_terms(__m256 sums[TM][TN / LANES], const input *a, const input *b) {
+    __m256 row[TN / LANES];
+    UNROLL for (int j = 0; j < TN / LANES; j++) row[j] = _mm256_loadu_ps(b + j * LANES);
+    UNROLL for (int j = 0; j < TN; j += 64 / sizeof *b) __builtin_prefetch(b + j + AHEAD * TN);
+    UNROLL for (int i = 0; i < TM; i++) {
+        const __m256 factor = _mm256_set1_ps(a[i * PITCH]);
+        UNROLL for (int j = 0; j < TN / LANES; j++) sums[i][j] = _mm256_fmadd_ps(factor, row[j], sums[i][j]);
+    }
+}
+
+// One strip of A times one panel of B. While it runs, its cells of C and `lines` at `ahead` come into cache.
+static inline void micro_kernel(const input *a, const input *b, int64_t depth, struct target to, const char *ahead,
+                                int64_t lines) {
+    __m256 sums[TM][TN / LANES];
+    UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN / LANES; j++) sums[i][j] = _mm256_setzero_ps();
+
+    for (int64_t k0 = 0, turn = 0; k0 < depth; k0 += 8, turn++) {
+        if (turn < to.rows)
+            UNROLL for (int j = 0; j < TN; j += 16) __builtin_prefetch(to.c + turn * to.pitch + j, 0, 2);
+        if (turn < lines) __builtin_prefetch(ahead + 64 * turn, 0, 2);
+        if (k0 + 8 <= depth) {
+            UNROLL for (int k = 0; k < 8; k++) add_terms(sums, a + k0 + k, b + (k0 + k) * TN);
+        } else {
+            for (int64_t k = k0; k < depth; k++) add_terms(sums, a + k, b + k * TN);
+        }
+    }
+
+    if (to.rows == TM && to.cols == TN) {
+        UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN / LANES; j++)
+            store(to, to.c + i * to.pitch + j * LANES, sums[i][j]);
+    } else {
+        sum cells[TM][TN];
+        UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN / LANES; j++)
+            _mm256_storeu_ps(&cells[i][j * LANES], sums[i][j]);
+        store_edge(to, cells);
+    }
+}
+
+// Threads form a grid over C. Each packs the columns that it uses, so one row of threads packs least;
+// more rows win only where they share the work out more evenly.
+static int rows_of_threads(int threads, int64_t strips, int64_t panels) {
+    int best = 1;
+    for (int rows = 2; rows <= threads; rows++)
+        if (threads % rows == 0 && (ceil_div(strips, rows) + PACKING) * ceil_div(panels, threads / rows) <
+                                       (ceil_div(strips, best) + PACKING) * ceil_div(panels, threads / best))
+            best = rows;
+    return best;
+}
+
+// `rows` rows of C, and `depth` of their terms. Every thread calls it.
+static void multiply_block(const struct gemm *p, const input *a, const input *b, sum *c, int64_t rows, int64_t depth,
+                           sum beta, input *scratch) {
+    const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
+    const int64_t strips = ceil_div(rows, TM), panels = ceil_div(p->n, TN);
+    input *packed_a = scratch, *packed_b = scratch + (int64_t)(BM + TM) * PITCH + (int64_t)thread * BK * BN;
+
+#pragma omp for schedule(static)
+    for (int64_t s = 0; s < strips; s++)
+        pack_a(packed_a + s * TM * PITCH, a + s * TM * p->a.row, p->a, min(TM, rows - s * TM), depth);
+
+    const int down = rows_of_threads(threads, strips, panels), across = threads / down;
+    const int y = thread / across, x = thread % across;
+    const int64_t first = panels * x / across, count = panels * (x + 1) / across - first;
+    const int64_t blocks = ceil_div(count, BN / TN);
+    for (int64_t block = 0; block < blocks; block++) {
+        const int64_t j0 = (first + count * block / blocks) * TN;
+        const int64_t cols = min((first + count * (block + 1) / blocks) * TN, p->n) - j0;
+        pack_b(packed_b, b + j0 * p->b.col, p->b, depth, cols);
+
+        for (int64_t s = strips * y / down; s < strips * (y + 1) / down; s++) {
+            const input *strip = packed_a + s * TM * PITCH;
+            // The strip after this one comes from far away, so each micro-kernel prefetches a share of it.
+            const int64_t share = ceil_div(TM * PITCH * sizeof *a / 64, ceil_div(cols, TN));
+            for (int64_t j = 0; j < cols; j += TN) {
+                const struct target to = {c + s * TM * p->c_row + j0 + j,
+                                          p->c_row,
+                                          min(TM, rows - s * TM),
+                                          min(TN, cols - j),
+                                          p->alpha,
+                                          beta};
+                const char *ahead = (const char *)(strip + TM * PITCH) + j / TN * share * 64;
+                micro_kernel(strip, packed_b + j * depth, depth, to, ahead, share);
+            }
+        }
+    }
+#pragma omp barrier
+}
+
+int run(const struct gemm *p, void *const *buffers, int threads) {
+    const input *a = buffers[0], *b = buffers[1];
+    sum *c = buffers[2];
+    // Blocks of equal depth, so that the last is not a sliver. With no terms, one still scales C.
+    const int64_t blocks = p->k ? ceil_div(p->k, BK) : 1, depth = ceil_div(p->k, blocks * 16) * 16;
+    const int64_t useful = 1 + p->m * p->n / 4096 * (p->k + 16) / 64; // waking a thread costs more than a small job
+
+#pragma omp parallel num_threads(min(threads, useful))
+    {
+        for (int64_t item = 0; item < p->batch; item++)
+            for (int64_t i = 0; i < p->m; i += BM)
+                for (int64_t block = 0, k = 0; block < blocks; block++, k += depth)
+                    multiply_block(p, a + item * p->a.batch + i * p->a.row + k * p->a.col,
+                                   b + item * p->b.batch + k * p->b.row, c + item * p->c_batch + i * p->c_row,
+                                   min(BM, p->m - i), min(depth, p->k - k), block ? 1 : p->beta, buffers[SCRATCH]);
+    }
+    return 0;
+}
