@@ -7,7 +7,7 @@ from harness.console import options, output
 from harness.console.command import Arguments, Parser, execute
 from harness.definitions.ops import op_named
 from harness.definitions.problem import Problem
-from harness.errors import BadInput, unknown
+from harness.errors import BadInput, Unavailable, unknown
 from harness.workflows import catalog
 from harness.workflows.conformance import Report, check_suite, sampled
 
@@ -74,6 +74,8 @@ def run(args: Arguments) -> int:
                     output.print_failure(row, report.result.details, command)
     if args.json:
         output.print_json([record for _, record in rows])
+    if all(row.status == "skipped" for row, _ in rows):
+        raise Unavailable(f"nothing was checked: {rows[0][0].reason}")
     return output.exit_status(row for row, _ in rows)
 
 

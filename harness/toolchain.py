@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -119,12 +120,17 @@ def vulkan_loader() -> str:
 
 
 def validation_layer() -> Path:
-    """The folder of its manifest. That names the library without a folder, so this also loads the library."""
+    """A folder with its manifest. The packaged one names the library without a folder, which no loader finds."""
+    library = provide("validation", "lib/libVkLayer_khronos_validation.so")
     try:
-        ctypes.CDLL(str(provide("validation", "lib/libVkLayer_khronos_validation.so")))
+        ctypes.CDLL(str(library))
     except OSError as error:
         raise Unavailable(f"cannot load the validation layer (import harness before NumPy): {error}") from None
-    return provide("validation", "share/vulkan/explicit_layer.d")
+    manifest = json.loads(provide("validation", "share/vulkan/explicit_layer.d/*validation.json").read_text())
+    manifest["layer"]["library_path"] = str(library)
+    draft = cache("layers") / f"{os.getpid()}.draft"
+    draft.write_text(json.dumps(manifest))
+    return draft.replace(draft.with_name("validation.json")).parent
 
 
 def preload_validation_layer() -> None:

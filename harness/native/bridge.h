@@ -22,6 +22,8 @@ const char *gl_take_messages(gl_instance *instance);
 gl_device *gl_device_new(gl_instance *instance, uint32_t index, uint32_t queue_family);
 
 gl_buffer *gl_buffer_new(gl_device *device, uint32_t bytes);
+// For buffer references in GLSL.
+uint64_t gl_buffer_address(gl_buffer *buffer);
 int gl_write(gl_buffer *buffer, const char *data, uint32_t bytes);
 int gl_read(gl_buffer *buffer, char *data, uint32_t bytes);
 
@@ -37,7 +39,8 @@ gl_program *gl_program_new(gl_device *device, uint32_t timestamps);
 int gl_record_dispatch(gl_program *program, gl_pipeline *pipeline, const char *push, uint32_t push_bytes, uint32_t x,
                        uint32_t y, uint32_t z);
 int gl_record_copy(gl_program *program, gl_buffer *from, gl_buffer *to, uint32_t bytes);
-int gl_record_barrier(gl_program *program);
+// A barrier that orders only shaders is cheaper than one that orders copies too.
+int gl_record_barrier(gl_program *program, int shaders_only);
 int gl_record_timestamp(gl_program *program, uint32_t index);
 // Waits for the end, and fills `ticks` with one raw value for each timestamp.
 int gl_program_run(gl_program *program, uint64_t *ticks);

@@ -58,6 +58,10 @@ gl_buffer *gl_buffer_new(gl_device *owner, uint32_t bytes) {
     });
 }
 
+uint64_t gl_buffer_address(gl_buffer *buffer) {
+    return guarded<uint64_t>(0, [&] { return buffer->device->handle->getBufferAddress({handleFor(*buffer, 0)}); });
+}
+
 int gl_write(gl_buffer *buffer, const char *data, uint32_t bytes) {
     return status([&] {
         const vk::Buffer target = handleFor(*buffer, bytes);

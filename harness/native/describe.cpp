@@ -27,6 +27,7 @@ static std::string featureNames(const Features &f) {
     REPORT(v12, shaderFloat16);
     REPORT(v12, shaderInt8);
     REPORT(v12, shaderSubgroupExtendedTypes);
+    REPORT(v12, bufferDeviceAddress);
     REPORT(v12, vulkanMemoryModel);
     REPORT(v12, vulkanMemoryModelDeviceScope);
     REPORT(v13, shaderIntegerDotProduct);

@@ -18,12 +18,21 @@ template <auto entry, typename Result, typename... Arguments> static Result VKAP
 
 template <auto... entries> static void checkResults(Table &table) { ((table.*entries = checked<entries>), ...); }
 
-// Tensors without Kompute's slow staging memory (eStorage) must still take copies.
+// Tensors without Kompute's slow staging memory (eStorage) must still take copies, and have an address.
 static VkResult VKAPI_CALL createCopyableBuffer(VkDevice device, const VkBufferCreateInfo *given,
                                                 const VkAllocationCallbacks *allocator, VkBuffer *buffer) {
     auto info = *given;
-    info.usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+    info.usage |=
+        VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     return checked<&Table::vkCreateBuffer, VkResult>(device, &info, allocator, buffer);
+}
+
+static VkResult VKAPI_CALL allocateAddressable(VkDevice device, const VkMemoryAllocateInfo *given,
+                                               const VkAllocationCallbacks *allocator, VkDeviceMemory *memory) {
+    auto info = *given;
+    const vk::MemoryAllocateFlagsInfo flags(vk::MemoryAllocateFlagBits::eDeviceAddress);
+    info.pNext = &flags;
+    return checked<&Table::vkAllocateMemory, VkResult>(device, &info, allocator, memory);
 }
 
 // kp::Sequence records over its command buffer, which is valid only with this flag.
@@ -55,11 +64,11 @@ void patchDispatcher() {
     Table &table = VULKAN_HPP_DEFAULT_DISPATCHER;
     original = table;
     table.vkCreateBuffer = createCopyableBuffer;
+    table.vkAllocateMemory = allocateAddressable;
     table.vkCreateCommandPool = createResettablePool;
     table.vkCreateComputePipelines = createPinnedPipeline;
-    checkResults<&Table::vkAllocateCommandBuffers, &Table::vkAllocateDescriptorSets, &Table::vkAllocateMemory,
-                 &Table::vkBindBufferMemory, &Table::vkCreateDescriptorPool, &Table::vkCreateDescriptorSetLayout,
-                 &Table::vkCreatePipelineCache, &Table::vkCreatePipelineLayout, &Table::vkCreateShaderModule,
-                 &Table::vkGetBufferMemoryRequirements, &Table::vkQueueSubmit, &Table::vkUpdateDescriptorSets,
-                 &Table::vkWaitForFences>(table);
+    checkResults<&Table::vkAllocateCommandBuffers, &Table::vkAllocateDescriptorSets, &Table::vkBindBufferMemory,
+                 &Table::vkCreateDescriptorPool, &Table::vkCreateDescriptorSetLayout, &Table::vkCreatePipelineCache,
+                 &Table::vkCreatePipelineLayout, &Table::vkCreateShaderModule, &Table::vkGetBufferMemoryRequirements,
+                 &Table::vkQueueSubmit, &Table::vkUpdateDescriptorSets, &Table::vkWaitForFences>(table);
 }

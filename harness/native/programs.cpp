@@ -92,8 +92,15 @@ int gl_record_copy(gl_program *program, gl_buffer *from, gl_buffer *to, uint32_t
     });
 }
 
-int gl_record_barrier(gl_program *program) {
-    return status([&] { program->record(fullBarrier); });
+static void shaderBarrier(const vk::CommandBuffer &commands) {
+    using Access = vk::AccessFlagBits;
+    const auto stage = vk::PipelineStageFlagBits::eComputeShader;
+    const vk::MemoryBarrier barrier(Access::eShaderWrite, Access::eShaderRead | Access::eShaderWrite);
+    commands.pipelineBarrier(stage, stage, {}, barrier, {}, {});
+}
+
+int gl_record_barrier(gl_program *program, int shadersOnly) {
+    return status([&] { program->record(shadersOnly ? shaderBarrier : fullBarrier); });
 }
 
 int gl_record_timestamp(gl_program *program, uint32_t index) {

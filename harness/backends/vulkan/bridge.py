@@ -53,6 +53,10 @@ class Buffer:
         self.nbytes = nbytes
         self.handle = _owned(bridge().gl_buffer_new(device.handle, nbytes))
 
+    @property
+    def address(self) -> int:
+        return int(bridge().gl_buffer_address(self.handle))
+
     def write(self, data: Array) -> None:
         _done(bridge().gl_write(self.handle, ffi.from_buffer(data.data), data.nbytes))
 
@@ -104,8 +108,8 @@ class Program:
     def copy(self, source: Buffer, target: Buffer, nbytes: int) -> None:
         _done(self._library.gl_record_copy(self._handle, source.handle, target.handle, nbytes))
 
-    def barrier(self) -> None:
-        _done(self._library.gl_record_barrier(self._handle))
+    def barrier(self, shaders_only: bool = False) -> None:
+        _done(self._library.gl_record_barrier(self._handle, shaders_only))
 
     def timestamp(self, index: int) -> None:
         _done(self._library.gl_record_timestamp(self._handle, index))

@@ -8,7 +8,7 @@ from harness.backends.base import FLUSH_BYTES
 from harness.backends.vulkan.bridge import Buffer, LogicalDevice, Pipeline
 from harness.backends.vulkan.discovery import vulkan
 from harness.backends.vulkan.info import DeviceInfo
-from harness.backends.vulkan.launch import FIRST_GROUP, Launch, Pass
+from harness.backends.vulkan.launch import Launch, Pass
 from harness.errors import KernelFailure
 
 SMALLEST_BUFFER = 1 << 20  # so that small problems all fit one workspace
@@ -22,14 +22,14 @@ class Workspace:
     def __init__(self, device: LogicalDevice, sizes: Sequence[int]) -> None:
         self._device = device
         self.buffers = [Buffer(device, max(size, SMALLEST_BUFFER)) for size in sizes]
+        self.addresses = [buffer.address for buffer in self.buffers]
         self._pipelines: dict[object, Pipeline] = {}
 
     def holds(self, sizes: Sequence[int]) -> bool:
         return len(sizes) == len(self.buffers) and all(map(lambda b, n: b.nbytes >= n, self.buffers, sizes))
 
     def pipeline(self, launch: Launch, one: Pass) -> Pipeline:
-        push_bytes = FIRST_GROUP.size + len(launch.push)
-        key = (launch.spirv, one.constants, push_bytes, launch.subgroup_size)
+        key = (launch.spirv, one.constants, launch.push_bytes, launch.subgroup_size)
         if key not in self._pipelines:
             if len(self._pipelines) >= KEPT_PIPELINES:
                 del self._pipelines[next(iter(self._pipelines))]

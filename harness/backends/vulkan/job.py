@@ -24,7 +24,7 @@ class VulkanJob:
             launch,
             problem,
         )
-        self._first_output = first
+        self._first_output, self._addresses = first, workspace.addresses
         self._pipelines = [workspace.pipeline(launch, one) for one in launch.passes]
         self._timed: tuple[object, Program] | None = None
 
@@ -38,9 +38,9 @@ class VulkanJob:
 
     def _record(self, program: Program) -> None:
         for pipeline, one in zip(self._pipelines, self._launch.passes, strict=True):
-            for push, groups in self._launch.dispatches(one):
+            for push, groups in self._launch.dispatches(one, self._addresses):
                 program.dispatch(pipeline, push, groups)
-            program.barrier()
+            program.barrier(shaders_only=True)
 
     @functools.cached_property
     def _once(self) -> Program:
@@ -64,9 +64,11 @@ class VulkanJob:
         program.barrier()
         for sample in range(samples):
             if self._problem.reads_output:
+                program.barrier()
                 program.copy(self._saved_output, self._buffers[self._problem.output], self._saved_output.nbytes)
                 program.barrier()
             if cold:
+                program.barrier()
                 program.copy(*self._context.ballast, self._context.ballast[0].nbytes)
                 program.barrier()
             program.timestamp(2 * sample)

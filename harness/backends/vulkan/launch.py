@@ -3,7 +3,7 @@
 import functools
 import itertools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.backends.vulkan import requirements
@@ -34,17 +34,28 @@ class Launch:
     spirv: bytes
     passes: tuple[Pass, ...]
     push: bytes  # after firstGroup
+    addresses: int  # how many buffers have their device address pushed after that
     subgroup_size: int  # to pin; 0 leaves it to the driver
     scratch_bytes: int
     max_grid: tuple[int, ...]
     parameters: Mapping[str, int]
     names: Mapping[str, int]
 
-    def dispatches(self, one: Pass) -> Iterator[tuple[bytes, list[int]]]:
+    @property
+    def push_bytes(self) -> int:
+        return len(self._pushed((0, 0, 0), [0] * self.addresses))
+
+    def _pushed(self, first: Sequence[int], addresses: Sequence[int]) -> bytes:
+        plain = FIRST_GROUP.pack(*first) + self.push
+        if not self.addresses:
+            return plain
+        return plain + bytes(-len(plain) % 8) + struct.pack(f"{self.addresses}Q", *addresses[: self.addresses])
+
+    def dispatches(self, one: Pass, addresses: Sequence[int]) -> Iterator[tuple[bytes, list[int]]]:
         """Push constants and group counts: one dispatch, unless the grid is past the device's limit."""
         for first in itertools.product(*map(range, (0, 0, 0), one.grid, self.max_grid)):
             counts = [min(most, all_ - at) for at, all_, most in zip(first, one.grid, self.max_grid, strict=True)]
-            yield FIRST_GROUP.pack(*first) + self.push, counts
+            yield self._pushed(first, addresses), counts
 
 
 @functools.lru_cache(maxsize=1024)
@@ -117,16 +128,22 @@ def configure(rung: Rung, module: Module, problem: Problem, settings: Settings, 
         passes.append(_one_pass(rung, module, problem, given, scope(), subgroup_size, device))
 
     values = names()
-    return Launch(
+    launch = Launch(
         module.code,
         tuple(reversed(passes)),
         problem.push_constants(),
+        problem.bindings if "PhysicalStorageBufferAddresses" in module.capabilities else 0,
         subgroup_size if device.can_pin_subgroup else 0,
         scope()(header.scratch),
         tuple(min(limit, problem.max_groups or limit) for limit in device.max_grid),
         {name: values.get(name, given.get(ids[name], module.defaults[ids[name]])) for name in settable},
         values,
     )
+    if module.push_bytes > launch.push_bytes:
+        raise BadInput(
+            f"{rung.path}: declares {module.push_bytes} bytes of push constants, but gets {launch.push_bytes}"
+        )
+    return launch
 
 
 def _one_pass(

@@ -7,7 +7,7 @@ from harness.backends.base import Plan, tiles_from
 from harness.backends.vulkan import requirements
 from harness.backends.vulkan.info import DeviceInfo
 from harness.backends.vulkan.job import load
-from harness.backends.vulkan.launch import FIRST_GROUP, Launch, configure
+from harness.backends.vulkan.launch import Launch, configure
 from harness.definitions.expressions import Scope
 from harness.definitions.header import Settings
 from harness.definitions.problem import Problem
@@ -25,9 +25,6 @@ LAVAPIPE_LIMIT = "the software driver's loop limit (lavapipe ends a thread's loo
 def _require_interface(rung: Rung, module: Module, problem: Problem) -> None:
     if not module.only_storage_buffers or not module.bindings <= set(range(problem.bindings + 1)):
         raise BadInput(f"{rung.path}: a {problem.op} rung binds storage buffers 0 to {problem.bindings} of set 0")
-    pushed = FIRST_GROUP.size + len(problem.push_constants())
-    if module.push_bytes > pushed:
-        raise BadInput(f"{rung.path}: declares {module.push_bytes} bytes of push constants, but gets {pushed}")
 
 
 def _require_room(problem: Problem, launch: Launch, device: DeviceInfo) -> None:

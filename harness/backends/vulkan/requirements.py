@@ -22,6 +22,7 @@ GRANTED_BY = {
     "UniformAndStorageBuffer16BitAccess": "uniformAndStorageBuffer16BitAccess",
     "StorageBuffer8BitAccess": "storageBuffer8BitAccess",
     "UniformAndStorageBuffer8BitAccess": "uniformAndStorageBuffer8BitAccess",
+    "PhysicalStorageBufferAddresses": "bufferDeviceAddress",
     "VulkanMemoryModel": "vulkanMemoryModel",
     "VulkanMemoryModelDeviceScope": "vulkanMemoryModelDeviceScope",
     "AtomicFloat32AddEXT": "shaderBufferFloat32AtomicAdd",

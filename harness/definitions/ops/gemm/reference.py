@@ -45,7 +45,7 @@ class Product:
         """Matrix units truncate where lanes round, so their errors add up with one sign: see docs/method.md."""
         if self.c.dtype.kind == "i":
             return 0.0
-        return LIMIT * max(1.0, math.sqrt(self.a.shape[2] / 1024)) if self.a.itemsize == 2 else LIMIT
+        return LIMIT * max(1.0, math.sqrt(self.a.shape[2] / 4096)) if self.a.itemsize == 2 else LIMIT
 
     def b_of(self, batch: slice) -> Array:
         return self.b if len(self.b) == 1 else self.b[batch]
