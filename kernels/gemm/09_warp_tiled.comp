@@ -12,7 +12,6 @@ constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "TM * TN <= 256",
                "BM % WM == 0", "BN % WN == 0", "WM % TM == 0", "WN % TN == 0",
                "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
 fallbacks = [{ BK = 8 }, { BM = 64, BK = 8 }]
-auto = "M * N * BATCH >= 768 * 768"
 
 [constants]
 EDGES = "M % BM != 0 or N % BN != 0 or K % BK != 0 or K == 0"
@@ -58,18 +57,6 @@ layout(push_constant) uniform Problem {
 const uint TILE_A = 0, TILE_B = BK * PITCH_A, SIDE = BK * (PITCH_A + PITCH_B);
 shared vec4 tiles[2 * SIDE];
 
-// Four elements that are neighbours in memory, and zeros past the edge. Stored rows are padded with
-// zeros to whole quads, so a quad that starts inside the matrix may be read whole.
-vec4 loadA(uint batch, uint row, uint k) {
-    if (EDGES && (row >= M || k >= K)) return vec4(0);
-    return A[batch * (strideA / 4) + (TRANS_A ? k * (lda / 4) + row / 4 : row * (lda / 4) + k / 4)];
-}
-
-vec4 loadB(uint batch, uint k, uint col) {
-    if (EDGES && (k >= K || col >= N)) return vec4(0);
-    return B[batch * (strideB / 4) + (TRANS_B ? col * (ldb / 4) + k / 4 : k * (ldb / 4) + col / 4)];
-}
-
 void storeC(uint batch, uint row, uint col, vec4 sums) {
     if (EDGES && (row >= M || col >= N)) return;
     uint quad = batch * (strideC / 4) + row * (ldc / 4) + col / 4;
@@ -99,17 +86,35 @@ void stage(uint tile, uint pitch, uvec2 at, bool alongK, vec4 quad) {
     }
 }
 
-// The next tiles, on their way from global to shared memory.
+// The next tiles, on their way from global to shared memory, and where each of their quads comes from.
 vec4 nextA[QUADS_A], nextB[QUADS_B];
+uint fromA[QUADS_A], fromB[QUADS_B];
 
-void fetchTiles(uint batch, uint row0, uint col0, uint k0) {
+uint offset(uvec2 at, uint pitch, bool alongK) { return alongK ? at.x * pitch + at.y / 4 : at.y * pitch + at.x / 4; }
+
+void startTiles(uint batch, uint row0, uint col0) {
     [[unroll]] for (uint i = 0; i < QUADS_A; i++) {
         uvec2 at = locate(i * THREADS + gl_LocalInvocationIndex, BM, !TRANS_A);
-        nextA[i] = loadA(batch, row0 + at.x, k0 + at.y);
+        fromA[i] = batch * (strideA / 4) + offset(at + uvec2(row0, 0), lda / 4, !TRANS_A);
     }
     [[unroll]] for (uint i = 0; i < QUADS_B; i++) {
         uvec2 at = locate(i * THREADS + gl_LocalInvocationIndex, BN, TRANS_B);
-        nextB[i] = loadB(batch, k0 + at.y, col0 + at.x);
+        fromB[i] = batch * (strideB / 4) + offset(at + uvec2(col0, 0), ldb / 4, TRANS_B);
+    }
+}
+
+// Zeros past the edge. Stored rows are padded with zeros to whole quads, so a quad that starts inside the
+// matrix may be read whole.
+void fetchTiles(uint row0, uint col0, uint k0) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) {
+        uvec2 at = locate(i * THREADS + gl_LocalInvocationIndex, BM, !TRANS_A);
+        nextA[i] = !EDGES || (row0 + at.x < M && k0 + at.y < K) ? A[fromA[i]] : vec4(0);
+        fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
+    }
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) {
+        uvec2 at = locate(i * THREADS + gl_LocalInvocationIndex, BN, TRANS_B);
+        nextB[i] = !EDGES || (col0 + at.x < N && k0 + at.y < K) ? B[fromB[i]] : vec4(0);
+        fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
     }
 }
 
@@ -137,12 +142,13 @@ void main() {
         [[unroll]] for (uint j = 0; j < TN / 4; j++) sums[i][j] = vec4(0);
 
     uint side = 0;
-    fetchTiles(group.z, row0, col0, 0);
+    startTiles(group.z, row0, col0);
+    fetchTiles(row0, col0, 0);
     stageTiles(side);
     barrier();
 
     for (uint k0 = 0; k0 < K; k0 += BK) {
-        if (k0 + BK < K) fetchTiles(group.z, row0, col0, k0 + BK);
+        if (k0 + BK < K) fetchTiles(row0, col0, k0 + BK);
 
         [[unroll]] for (uint k = 0; k < BK; k++) {
             vec4 a[TM / 4], b[TN / 4];

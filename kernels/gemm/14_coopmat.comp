@@ -9,10 +9,10 @@ workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "BK % CK == 0",
                "WM * WN <= 256 * SUBGROUP_SIZE", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
-               "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0"]
+               "CM * CN % SUBGROUP_SIZE == 0", "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0"]
 fallbacks = [{ BM = 64, BN = 64, BK = 32, WM = 32, WN = 16 }, { BM = 64, BN = 64, BK = 32, WM = 32, WN = 32 },
              { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 }]
-auto = "True"
+auto = "min(M, N) > 8"
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"
@@ -77,7 +77,7 @@ const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_Cooperat
 const int ORDER_A = TRANS_A ? BY_COLUMNS : BY_ROWS, ORDER_B = TRANS_B ? BY_COLUMNS : BY_ROWS;
 
 shared uvec4 As[ROWS_A * PITCH_A], Bs[ROWS_B * PITCH_B];
-shared SUM edgeC[EDGES ? SUBGROUPS * CM * CN : 1];
+shared SUM Cs[SUBGROUPS * CM * CN];
 
 // The next tiles, on their way from global to shared memory.
 uvec4 nextA[CHUNKS_A], nextB[CHUNKS_B];
@@ -125,31 +125,23 @@ FragmentB loadB(uint k, uint col) {
 }
 
 void storeC(uint batch, uint row, uint col, SUM sum) {
-    if (row >= M || col >= N) return;
+    if (EDGES && (row >= M || col >= N)) return;
     uint cell = batch * strideC + row * ldc + col;
     if (beta == 0) C[cell] = alpha * sum; // C may hold NaN, and 0 * NaN is NaN
     else C[cell] = alpha * sum + beta * C[cell];
 }
 
-// A fragment is stored whole or not at all, so one that hangs over the edge goes through shared memory.
+// A fragment can only be stored whole, and which lane holds which cell is hidden. Passing it through shared
+// memory allows edge tests, and makes neighbouring lanes write neighbouring cells.
 void storeFragment(uint batch, uint row, uint col, FragmentC sums) {
-    if (!EDGES || (row + CM <= M && col + CN <= N)) {
-        uint first = batch * strideC + row * ldc + col;
-        FragmentC result = sums * alpha;
-        if (beta != 0) {
-            FragmentC old;
-            coopMatLoad(old, C, first, ldc, BY_ROWS);
-            result += old * beta;
-        }
-        coopMatStore(result, C, first, ldc, BY_ROWS);
-    } else {
-        uint own = gl_SubgroupID * CM * CN;
-        coopMatStore(sums, edgeC, own, CN, BY_ROWS);
-        subgroupBarrier();
-        for (uint i = gl_SubgroupInvocationID; i < CM * CN; i += SUBGROUP_SIZE)
-            storeC(batch, row + i / CN, col + i % CN, edgeC[own + i]);
-        subgroupBarrier();
+    uint own = gl_SubgroupID * CM * CN;
+    coopMatStore(sums, Cs, own, CN, BY_ROWS);
+    subgroupBarrier();
+    [[unroll]] for (uint first = 0; first < CM * CN; first += SUBGROUP_SIZE) {
+        uint i = first + gl_SubgroupInvocationID;
+        storeC(batch, row + i / CN, col + i % CN, Cs[own + i]);
     }
+    subgroupBarrier();
 }
 
 void main() {

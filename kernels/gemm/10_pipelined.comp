@@ -1,0 +1,253 @@
+#version 460
+// `warp_tiled` still waited for shared memory after every barrier, and spent issue slots on edge tests. Here
+// each k's operands are read one step early, even across the barrier; the loop is unrolled over both sides,
+// so shared addresses are constants; and ragged edges are dealt with outside it. With BK = 8 that fits 128
+// registers, so two workgroups share a core. The price is a longer file.
+/* toml
+summary = "Operands read a step ahead, and no edge tests in the loop"
+types = ["f32"]
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+passes = "2 if (BIAS or ACTIVATION) and not FUSED else 1"
+constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "TM * TN <= 256", "STRIPE > 0",
+               "BM % WM == 0", "BN % WN == 0", "WM % TM == 0", "WN % TN == 0", "LANES_Y % PAIR == 0",
+               "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
+fallbacks = [{ BM = 64 }]
+auto = "M * N * BATCH >= 1024 * 1024"
+
+[constants]
+EDGES = "M % BM != 0 or N % BN != 0 or K % (2 * BK) != 0 or K == 0"
+
+[tune]
+BM = [32, 64, 128, 256]
+BN = [32, 64, 128, 256]
+BK = [8, 16]
+TM = [4, 8, 16]
+TN = [4, 8]
+WM = [16, 32, 64]
+WN = [32, 64]
+PAIR = [1, 2]
+SNAKE = [0, 1]
+STRIPE = [1, 4, 8]
+*/
+#extension GL_EXT_control_flow_attributes : require
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const bool EDGES = true; // false when every tile is whole
+layout(constant_id = 2) const bool TRANS_A = false;
+layout(constant_id = 3) const bool TRANS_B = false;
+layout(constant_id = 4) const uint BM = 128; // a workgroup computes BM x BN cells,
+layout(constant_id = 5) const uint BN = 128;
+layout(constant_id = 6) const uint BK = 8;   // BK terms at a time,
+layout(constant_id = 7) const uint TM = 8;   // and a thread TM x TN of them
+layout(constant_id = 8) const uint TN = 8;
+layout(constant_id = 9) const uint PAD = 1;  // quads added to a shared row that is written down columns
+layout(constant_id = 10) const uint WM = 32; // a warp computes WM x WN cells
+layout(constant_id = 11) const uint WN = 64;
+layout(constant_id = 12) const uint PAIR = 2;     // neighbouring lanes that share their columns, and so their reads of B
+layout(constant_id = 13) const bool SNAKE = true; // each multiply-add shares an operand with the one before
+layout(constant_id = 14) const uint STRIPE = 1;   // rows of tiles that run together
+const uint RELU = 1, GELU = 2;
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const uint ACTIVATION = 0;
+layout(constant_id = 22) const bool FUSED = true; // false leaves those two to a pass of their own, to compare
+layout(constant_id = 23) const uint PASS = 0;
+const uint LANES_X = WN / TN, LANES_Y = WM / TM, LANES = LANES_X * LANES_Y, THREADS = (BM / TM) * (BN / TN);
+const uint QUADS_A = BM * BK / 4 / THREADS, QUADS_B = BN * BK / 4 / THREADS; // what one thread copies
+const uint PITCH_A = BM / 4 + (TRANS_A ? 0 : PAD), PITCH_B = BN / 4 + (TRANS_B ? PAD : 0);
+
+layout(binding = 0) readonly buffer BufferA { vec4 A[]; };
+layout(binding = 1) readonly buffer BufferB { vec4 B[]; };
+layout(binding = 2) buffer BufferC { vec4 C[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;               // where this dispatch starts, when a large grid is split
+    uint M, N, K;                   // C is M x N, and each cell sums K terms
+    uint lda, ldb, ldc;             // elements from one stored row to the next
+    uint strideA, strideB, strideC; // elements from one matrix of a batch to the next
+    float alpha, beta;
+};
+layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
+
+const uint TILE_A = 0, TILE_B = BK * PITCH_A, SIDE = BK * (PITCH_A + PITCH_B);
+shared vec4 tiles[2 * SIDE];
+
+vec4 finish(vec4 cells, uint col) {
+    if (BIAS) cells += bias[col / 4];
+    if (ACTIVATION == RELU) return max(cells, 0);
+    if (ACTIVATION == GELU) { // the tanh form, written with exp
+        vec4 twice = 1.5957691216 * (cells + 0.044715 * cells * cells * cells);
+        return cells / (1 + exp(min(-twice, 80)));
+    }
+    return cells;
+}
+
+uint indexC(uint batch, uint row, uint col) { return batch * (strideC / 4) + row * (ldc / 4) + col / 4; }
+
+void writeQuad(uint quad, uint col, vec4 cells) {
+    if (!EDGES || col + 4 <= N) {
+        C[quad] = cells;
+    } else {
+        [[unroll]] for (uint e = 0; e < 3; e++)
+            if (col + e < N) C[quad][e] = cells[e];
+    }
+}
+
+void storeC(uint batch, uint row, uint col, vec4 sums) {
+    if (EDGES && (row >= M || col >= N)) return;
+    uint quad = indexC(batch, row, col);
+    vec4 cells = alpha * sums;
+    if (beta != 0) cells += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
+    writeQuad(quad, col, FUSED ? finish(cells, col) : cells);
+}
+
+void finishTile(uint batch, uint row0, uint col0) {
+    for (uint q = gl_LocalInvocationIndex; q < BM * BN / 4; q += THREADS) {
+        uint row = row0 + q / (BN / 4), col = col0 + q % (BN / 4) * 4, quad = indexC(batch, row, col);
+        if (row < M && col < N) writeQuad(quad, col, finish(C[quad], col));
+    }
+}
+
+// Where quad q of a tile starts: x along M or N, y along K. Quads are numbered in memory order.
+uvec2 locate(uint q, uint width, bool alongK) {
+    if (alongK) return uvec2(q / (BK / 4), q % (BK / 4) * 4);
+    return uvec2(q % (width / 4) * 4, q / (width / 4));
+}
+
+// Shared tiles have one row for each k, so a quad that runs along K goes down a column.
+void stage(uint tile, uint pitch, uvec2 at, bool alongK, vec4 quad) {
+    uint first = tile + at.y * pitch + at.x / 4;
+    if (alongK) {
+        [[unroll]] for (uint e = 0; e < 4; e++) tiles[first + e * pitch][at.x % 4] = quad[e];
+    } else {
+        tiles[first] = quad;
+    }
+}
+
+// The next tiles, on their way from global to shared memory, and where each of their quads comes from.
+vec4 nextA[QUADS_A], nextB[QUADS_B];
+uint fromA[QUADS_A], fromB[QUADS_B];
+
+uvec2 ownA(uint i) { return locate(i * THREADS + gl_LocalInvocationIndex, BM, !TRANS_A); }
+uvec2 ownB(uint i) { return locate(i * THREADS + gl_LocalInvocationIndex, BN, TRANS_B); }
+uint offset(uvec2 at, uint pitch, bool alongK) { return alongK ? at.x * pitch + at.y / 4 : at.y * pitch + at.x / 4; }
+
+// A row or column past the edge reads the last one again. Its sums are never stored, so it needs no test.
+void startTiles(uint batch, uint row0, uint col0, uint k0) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) {
+        uvec2 at = ownA(i) + uvec2(row0, k0);
+        fromA[i] = batch * (strideA / 4) + offset(uvec2(EDGES ? min(at.x, M - 1) : at.x, at.y), lda / 4, !TRANS_A);
+    }
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) {
+        uvec2 at = ownB(i) + uvec2(col0, k0);
+        fromB[i] = batch * (strideB / 4) + offset(uvec2(EDGES ? min(at.x, N - 1) : at.x, at.y), ldb / 4, TRANS_B);
+    }
+}
+
+// Past the first `terms`, zeros. Stored rows are padded with zeros to whole quads.
+void fetchTiles(uint terms) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i]] : vec4(0);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i]] : vec4(0);
+}
+
+void advance() {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
+}
+
+void stageTiles(uint side) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) stage(side + TILE_A, PITCH_A, ownA(i), !TRANS_A, nextA[i]);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) stage(side + TILE_B, PITCH_B, ownB(i), TRANS_B, nextB[i]);
+}
+
+// This thread's first quad of columns and of rows; it takes every LANES_X-th and LANES_Y-th from there.
+uint x, y;
+vec4 a[2][TM / 4], b[2][TN / 4], sums[TM][TN / 4];
+
+void readOperands(uint slot, uint side, uint k) {
+    [[unroll]] for (uint i = 0; i < TM / 4; i++) a[slot][i] = tiles[side + TILE_A + k * PITCH_A + i * LANES_Y + y];
+    [[unroll]] for (uint j = 0; j < TN / 4; j++) b[slot][j] = tiles[side + TILE_B + k * PITCH_B + j * LANES_X + x];
+}
+
+void multiply(uint slot) {
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint turn = 0; turn < TN; turn++) {
+            uint j = SNAKE && i % 2 == 1 ? TN - 1 - turn : turn;
+            sums[i][j / 4][j % 4] = fma(a[slot][i / 4][i % 4], b[slot][j / 4][j % 4], sums[i][j / 4][j % 4]);
+        }
+}
+
+// The terms that do not fill two tiles, with tests and with no overlap.
+void addRaggedTerms(uint count) {
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
+        fetchTiles(count - k0);
+        advance();
+        stageTiles(0);
+        barrier();
+        [[dont_unroll]] for (uint k = 0; k < BK; k++) {
+            readOperands(0, 0, k);
+            multiply(0);
+        }
+        barrier();
+    }
+}
+
+// `count` is a multiple of 2 * BK. The last fetch repeats the one before, which is cheaper than a branch.
+void addWholeTerms(uint count) {
+    fetchTiles(BK);
+    advance();
+    stageTiles(0);
+    barrier();
+    readOperands(0, 0, 0);
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += 2 * BK)
+        [[unroll]] for (uint turn = 0; turn < 2; turn++) {
+            uint side = turn * SIDE;
+            fetchTiles(BK);
+            if (k0 + (turn + 2) * BK < count) advance();
+            [[unroll]] for (uint k = 0; k < BK; k++) {
+                if (k + 1 < BK) {
+                    readOperands((k + 1) % 2, side, k + 1);
+                } else {
+                    stageTiles(SIDE - side);
+                    barrier();
+                    readOperands(0, SIDE - side, 0);
+                }
+                multiply(k % 2);
+            }
+        }
+}
+
+// Workgroups start in the order of their numbers. Walking down stripes of STRIPE rows, and not along whole
+// rows, makes those that run together a compact patch of C, whose operands fit the L2 cache.
+uvec3 stripedGroup() {
+    uvec3 id = gl_WorkGroupID;
+    uint top = id.y / STRIPE * STRIPE, rows = min(STRIPE, gl_NumWorkGroups.y - top);
+    uint turn = (id.y - top) * gl_NumWorkGroups.x + id.x;
+    return firstGroup + uvec3(turn / rows, top + turn % rows, id.z);
+}
+
+void main() {
+    uvec3 group = stripedGroup();
+    uint row0 = group.y * BM, col0 = group.x * BN;
+    if (PASS == 1) {
+        finishTile(group.z, row0, col0);
+        return;
+    }
+    uint warp = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;
+    x = warp % (BN / WN) * (WN / 4) + lane / PAIR % LANES_X;
+    y = warp / (BN / WN) * (WM / 4) + lane / (PAIR * LANES_X) * PAIR + lane % PAIR;
+
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint j = 0; j < TN / 4; j++) sums[i][j] = vec4(0);
+
+    uint ragged = EDGES ? K % (2 * BK) : 0;
+    if (EDGES) {
+        startTiles(group.z, row0, col0, K - ragged);
+        addRaggedTerms(ragged);
+    }
+    startTiles(group.z, row0, col0, 0);
+    if (!EDGES || K > ragged) addWholeTerms(K - ragged);
+
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint j = 0; j < TN / 4; j++)
+            storeC(group.z, row0 + (i / 4 * LANES_Y + y) * 4 + i % 4, col0 + (j * LANES_X + x) * 4, sums[i][j]);
+}

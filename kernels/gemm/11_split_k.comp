@@ -1,0 +1,236 @@
+#version 460
+// With few tiles and a long K, `pipelined` leaves most of the GPU idle. Here K is cut into slices, and each
+// slice of each tile is a workgroup of its own, which writes its sums to a scratch buffer. The price is a
+// second pass, which adds the slices in a fixed order, so the result still repeats bit for bit.
+/* toml
+summary = "For few tiles and a long K: slices of K run side by side"
+types = ["f32"]
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+passes = "min(SLICES, 2)"
+grid = ["ceil_div(M * ceil_div(N, 4), THREADS) if PASS else ceil_div(N, BN)",
+        "1 if PASS else ceil_div(M, BM)", "BATCH if PASS else BATCH * SLICES"]
+scratch = "16 * BATCH * SLICES * M * ceil_div(N, 4) if SLICES > 1 else 0"
+constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "TM * TN <= 256",
+               "BM % WM == 0", "BN % WN == 0", "WM % TM == 0", "WN % TN == 0", "LANES_Y % PAIR == 0",
+               "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
+auto = "M * N * BATCH <= 1024 * 1024 and K >= 512"
+
+[constants]
+SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(M, BM) * ceil_div(N, BN), 1), K // (4 * BK), 32))"
+EDGES = "M % BM != 0 or N % BN != 0 or K % (2 * BK) != 0 or K == 0"
+
+[tune]
+BM = [32, 64, 128]
+BN = [32, 64, 128]
+BK = [8, 16]
+TM = [4, 8]
+TN = [4, 8]
+WM = [16, 32]
+WN = [32, 64]
+GROUPS = [132, 264, 396, 528, 792, 1056, 2112]
+*/
+#extension GL_EXT_control_flow_attributes : require
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const bool EDGES = true; // false when every tile is whole
+layout(constant_id = 2) const bool TRANS_A = false;
+layout(constant_id = 3) const bool TRANS_B = false;
+layout(constant_id = 4) const uint BM = 64;  // a workgroup computes BM x BN cells,
+layout(constant_id = 5) const uint BN = 128;
+layout(constant_id = 6) const uint BK = 8;   // BK terms at a time,
+layout(constant_id = 7) const uint TM = 8;   // and a thread TM x TN of them
+layout(constant_id = 8) const uint TN = 8;
+layout(constant_id = 9) const uint PAD = 1;  // quads added to a shared row that is written down columns
+layout(constant_id = 10) const uint WM = 32; // a warp computes WM x WN cells
+layout(constant_id = 11) const uint WN = 64;
+layout(constant_id = 12) const uint PAIR = 2;     // neighbouring lanes that share their columns, and so their reads of B
+layout(constant_id = 13) const bool SNAKE = true; // each multiply-add shares an operand with the one before
+layout(constant_id = 14) const uint GROUPS = 528; // K is cut until there are about this many workgroups
+layout(constant_id = 15) const uint SLICES = 1;
+layout(constant_id = 16) const uint PASS = 0;
+const uint LANES_X = WN / TN, LANES_Y = WM / TM, LANES = LANES_X * LANES_Y, THREADS = (BM / TM) * (BN / TN);
+const uint QUADS_A = BM * BK / 4 / THREADS, QUADS_B = BN * BK / 4 / THREADS; // what one thread copies
+const uint PITCH_A = BM / 4 + (TRANS_A ? 0 : PAD), PITCH_B = BN / 4 + (TRANS_B ? PAD : 0);
+
+layout(binding = 0) readonly buffer BufferA { vec4 A[]; };
+layout(binding = 1) readonly buffer BufferB { vec4 B[]; };
+layout(binding = 2) buffer BufferC { vec4 C[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;               // where this dispatch starts, when a large grid is split
+    uint M, N, K;                   // C is M x N, and each cell sums K terms
+    uint lda, ldb, ldc;             // elements from one stored row to the next
+    uint strideA, strideB, strideC; // elements from one matrix of a batch to the next
+    float alpha, beta;
+};
+layout(binding = 4) buffer Scratch { vec4 slices[]; }; // [batch][slice][row][quad]
+
+const uint TILE_A = 0, TILE_B = BK * PITCH_A, SIDE = BK * (PITCH_A + PITCH_B);
+shared vec4 tiles[2 * SIDE];
+
+void storeC(uint batch, uint row, uint col, vec4 sums) {
+    if (row >= M || col >= N) return;
+    uint quad = batch * (strideC / 4) + row * (ldc / 4) + col / 4;
+    vec4 result = alpha * sums;
+    if (beta != 0) result += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
+    if (col + 4 <= N) {
+        C[quad] = result;
+    } else {
+        [[unroll]] for (uint e = 0; e < 3; e++)
+            if (col + e < N) C[quad][e] = result[e];
+    }
+}
+
+uint quadsInRow() { return (N + 3) / 4; }
+
+void storeSlice(uint batch, uint slice, uint row, uint col, vec4 sums) {
+    if (SLICES == 1) storeC(batch, row, col, sums);
+    else if (row < M && col < N) slices[((batch * SLICES + slice) * M + row) * quadsInRow() + col / 4] = sums;
+}
+
+void addSlices(uint batch, uint quad) {
+    uint quads = M * quadsInRow();
+    if (quad >= quads) return;
+    vec4 total = vec4(0);
+    [[unroll]] for (uint slice = 0; slice < SLICES; slice++) total += slices[(batch * SLICES + slice) * quads + quad];
+    storeC(batch, quad / quadsInRow(), quad % quadsInRow() * 4, total);
+}
+
+// Where quad q of a tile starts: x along M or N, y along K. Quads are numbered in memory order.
+uvec2 locate(uint q, uint width, bool alongK) {
+    if (alongK) return uvec2(q / (BK / 4), q % (BK / 4) * 4);
+    return uvec2(q % (width / 4) * 4, q / (width / 4));
+}
+
+// Shared tiles have one row for each k, so a quad that runs along K goes down a column.
+void stage(uint tile, uint pitch, uvec2 at, bool alongK, vec4 quad) {
+    uint first = tile + at.y * pitch + at.x / 4;
+    if (alongK) {
+        [[unroll]] for (uint e = 0; e < 4; e++) tiles[first + e * pitch][at.x % 4] = quad[e];
+    } else {
+        tiles[first] = quad;
+    }
+}
+
+// The next tiles, on their way from global to shared memory, and where each of their quads comes from.
+vec4 nextA[QUADS_A], nextB[QUADS_B];
+uint fromA[QUADS_A], fromB[QUADS_B];
+
+uvec2 ownA(uint i) { return locate(i * THREADS + gl_LocalInvocationIndex, BM, !TRANS_A); }
+uvec2 ownB(uint i) { return locate(i * THREADS + gl_LocalInvocationIndex, BN, TRANS_B); }
+uint offset(uvec2 at, uint pitch, bool alongK) { return alongK ? at.x * pitch + at.y / 4 : at.y * pitch + at.x / 4; }
+
+// A row or column past the edge reads the last one again. Its sums are never stored, so it needs no test.
+void startTiles(uint batch, uint row0, uint col0, uint k0) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) {
+        uvec2 at = ownA(i) + uvec2(row0, k0);
+        fromA[i] = batch * (strideA / 4) + offset(uvec2(EDGES ? min(at.x, M - 1) : at.x, at.y), lda / 4, !TRANS_A);
+    }
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) {
+        uvec2 at = ownB(i) + uvec2(col0, k0);
+        fromB[i] = batch * (strideB / 4) + offset(uvec2(EDGES ? min(at.x, N - 1) : at.x, at.y), ldb / 4, TRANS_B);
+    }
+}
+
+// Past the first `terms`, zeros. Stored rows are padded with zeros to whole quads.
+void fetchTiles(uint terms) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i]] : vec4(0);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i]] : vec4(0);
+}
+
+void advance() {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
+}
+
+void stageTiles(uint side) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) stage(side + TILE_A, PITCH_A, ownA(i), !TRANS_A, nextA[i]);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) stage(side + TILE_B, PITCH_B, ownB(i), TRANS_B, nextB[i]);
+}
+
+// This thread's first quad of columns and of rows; it takes every LANES_X-th and LANES_Y-th from there.
+uint x, y;
+vec4 a[2][TM / 4], b[2][TN / 4], sums[TM][TN / 4];
+
+void readOperands(uint slot, uint side, uint k) {
+    [[unroll]] for (uint i = 0; i < TM / 4; i++) a[slot][i] = tiles[side + TILE_A + k * PITCH_A + i * LANES_Y + y];
+    [[unroll]] for (uint j = 0; j < TN / 4; j++) b[slot][j] = tiles[side + TILE_B + k * PITCH_B + j * LANES_X + x];
+}
+
+void multiply(uint slot) {
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint turn = 0; turn < TN; turn++) {
+            uint j = SNAKE && i % 2 == 1 ? TN - 1 - turn : turn;
+            sums[i][j / 4][j % 4] = fma(a[slot][i / 4][i % 4], b[slot][j / 4][j % 4], sums[i][j / 4][j % 4]);
+        }
+}
+
+// The terms that do not fill two tiles, with tests and with no overlap.
+void addRaggedTerms(uint count) {
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
+        fetchTiles(count - k0);
+        advance();
+        stageTiles(0);
+        barrier();
+        [[dont_unroll]] for (uint k = 0; k < BK; k++) {
+            readOperands(0, 0, k);
+            multiply(0);
+        }
+        barrier();
+    }
+}
+
+// `count` is a multiple of 2 * BK. The last fetch repeats the one before, which is cheaper than a branch.
+void addWholeTerms(uint count) {
+    fetchTiles(BK);
+    advance();
+    stageTiles(0);
+    barrier();
+    readOperands(0, 0, 0);
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += 2 * BK)
+        [[unroll]] for (uint turn = 0; turn < 2; turn++) {
+            uint side = turn * SIDE;
+            fetchTiles(BK);
+            if (k0 + (turn + 2) * BK < count) advance();
+            [[unroll]] for (uint k = 0; k < BK; k++) {
+                if (k + 1 < BK) {
+                    readOperands((k + 1) % 2, side, k + 1);
+                } else {
+                    stageTiles(SIDE - side);
+                    barrier();
+                    readOperands(0, SIDE - side, 0);
+                }
+                multiply(k % 2);
+            }
+        }
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    uint row0 = group.y * BM, col0 = group.x * BN;
+    if (PASS == 1) {
+        addSlices(group.z, group.x * THREADS + gl_LocalInvocationIndex);
+        return;
+    }
+    uint warp = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;
+    x = warp % (BN / WN) * (WN / 4) + lane / PAIR % LANES_X;
+    y = warp / (BN / WN) * (WM / 4) + lane / (PAIR * LANES_X) * PAIR + lane % PAIR;
+
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint j = 0; j < TN / 4; j++) sums[i][j] = vec4(0);
+
+    // Slices share the whole pairs of tiles evenly, and the first also takes the ragged terms.
+    uint batch = group.z / SLICES, slice = group.z % SLICES, pairs = K / (2 * BK);
+    uint each = pairs / SLICES, spare = pairs % SLICES, later = SLICES - 1 - slice;
+    uint first = later * each + min(later, spare), count = each + (later < spare ? 1 : 0);
+    if (EDGES && slice == 0) {
+        startTiles(batch, row0, col0, pairs * 2 * BK);
+        addRaggedTerms(K % (2 * BK));
+    }
+    startTiles(batch, row0, col0, first * 2 * BK);
+    if (!EDGES || count > 0) addWholeTerms(count * 2 * BK);
+
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint j = 0; j < TN / 4; j++)
+            storeSlice(batch, slice, row0 + (i / 4 * LANES_Y + y) * 4 + i % 4, col0 + (j * LANES_X + x) * 4, sums[i][j]);
+}

@@ -1,0 +1,306 @@
+#version 460
+// `coopmat` left the matrix units idle at its barriers, and while C went out a cell at a time. This is the
+// treatment of `pipelined` for fragments: they are read a step ahead, the multiplies of the last step cover
+// the refill of shared memory, edges stay out of the loop, and C leaves in quads. A 64 x 64 block for each
+// subgroup halves the shared reads, and takes nearly every register.
+/* toml
+summary = "The fastest portable kernel for matrix units: pipelined fragments and wide stores"
+types = ["f16", "bf16", "int8"]
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+passes = "2 if (BIAS or ACTIVATION) and not FUSED else 1"
+constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "BK % (2 * CK) == 0",
+               "WM * WN <= 256 * SUBGROUP_SIZE", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
+               "CM * PATCH % (4 * SUBGROUP_SIZE) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0",
+               "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0",
+               "1 <= DEPTH <= 3", "COVER <= 4", "STRIPE > 0"]
+fallbacks = [{ BK = 64 }, { BM = 32, BN = 32, BK = 16, WM = 16, WN = 16 },
+             { BM = 64, BN = 64, WM = 32, WN = 32 }, { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 }]
+auto = "M * N * BATCH >= 2048 * 1024 and min(M, N) > 8"
+
+[constants]
+CHUNK = "16 // INPUT_BYTES"
+EDGES = "M % BM != 0 or N % BN != 0 or K % (DEPTH * BK) != 0 or K == 0"
+
+[tune]
+BM = [64, 128, 256]
+BN = [64, 128, 256]
+BK = [32, 64, 128]
+WM = [32, 64, 128]
+WN = [32, 64]
+DEPTH = [1, 2]
+EARLY = [0, 1]
+COVER = [0, 1, 2, 3]
+STRIPE = [1, 4, 8, 16]
+*/
+#extension GL_EXT_bfloat16 : enable
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#ifndef INPUT // the harness defines both for --dtype
+#define INPUT float16_t
+#define SUM float
+#endif
+#ifdef DTYPE_int8
+#define Quad ivec4
+#else
+#define Quad vec4
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const bool TRANS_A = false;
+layout(constant_id = 3) const bool TRANS_B = false;
+layout(constant_id = 4) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 5) const uint CN = 16;
+layout(constant_id = 6) const uint CK = 16;
+layout(constant_id = 7) const uint BM = 128; // a workgroup computes BM x BN cells,
+layout(constant_id = 8) const uint BN = 256;
+layout(constant_id = 9) const uint BK = 32;  // BK terms at a time,
+layout(constant_id = 10) const uint WM = 64; // and a subgroup WM x WN of them
+layout(constant_id = 11) const uint WN = 64;
+layout(constant_id = 12) const uint PAD = 1;      // chunks added to each shared row
+layout(constant_id = 13) const bool EDGES = true; // false when every tile is whole
+layout(constant_id = 14) const uint CHUNK = 8;    // elements in a uvec4
+layout(constant_id = 15) const uint DEPTH = 1;    // pairs of tiles that wait in registers
+layout(constant_id = 16) const bool EARLY = true; // request the next before the second barrier, not after it
+layout(constant_id = 17) const uint COVER = 2;    // quarters of the last step's multiplies that go between the barriers
+layout(constant_id = 18) const uint STRIPE = 8;   // rows of tiles that run together
+const uint RELU = 1, GELU = 2;
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const uint ACTIVATION = 0;
+layout(constant_id = 22) const bool FUSED = true; // false leaves those two to a pass of their own, to compare
+layout(constant_id = 23) const uint PASS = 0;
+const uint SUBGROUPS = (BM / WM) * (BN / WN), THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = BK / CK;
+
+// Tiles keep the order that they have in global memory: ROWS stored rows of WIDTH chunks.
+const uint ROWS_A = TRANS_A ? BK : BM, WIDTH_A = (TRANS_A ? BM : BK) / CHUNK, PITCH_A = WIDTH_A + PAD;
+const uint ROWS_B = TRANS_B ? BN : BK, WIDTH_B = (TRANS_B ? BK : BN) / CHUNK, PITCH_B = WIDTH_B + PAD;
+const uint CHUNKS_A = ROWS_A * WIDTH_A / THREADS, CHUNKS_B = ROWS_B * WIDTH_B / THREADS; // what one thread copies
+
+layout(binding = 0) readonly buffer BufferA { uvec4 A[]; };
+layout(binding = 1) readonly buffer BufferB { uvec4 B[]; };
+layout(binding = 2) buffer BufferC { Quad C[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;               // where this dispatch starts, when a large grid is split
+    uint M, N, K;                   // C is M x N, and each cell sums K terms
+    uint lda, ldb, ldc;             // elements from one stored row to the next
+    uint strideA, strideB, strideC; // elements from one matrix of a batch to the next
+    SUM alpha, beta;
+};
+layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
+
+#define FragmentA coopmat<INPUT, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<INPUT, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<SUM, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+const int ORDER_A = TRANS_A ? BY_COLUMNS : BY_ROWS, ORDER_B = TRANS_B ? BY_COLUMNS : BY_ROWS;
+
+// Shared memory holds the tiles, and at the end a patch of CM x PATCH cells of C for each subgroup.
+const uint PATCH = WN / CN % 2 == 0 ? 2 * CN : CN, PITCH_C = PATCH / 4 + 2, PATCHES = SUBGROUPS * CM * PITCH_C;
+const uint TILE_A = 0, TILE_B = ROWS_A * PITCH_A, TILES = TILE_B + ROWS_B * PITCH_B;
+shared uvec4 tiles[TILES > PATCHES ? TILES : PATCHES];
+
+#ifdef DTYPE_int8
+Quad asSums(uvec4 bits) { return ivec4(bits); }
+Quad finish(Quad cells, uint col) { return cells; }
+#else
+Quad asSums(uvec4 bits) { return uintBitsToFloat(bits); }
+
+vec4 finish(vec4 cells, uint col) {
+    if (BIAS) cells += bias[col / 4];
+    if (ACTIVATION == RELU) return max(cells, 0);
+    if (ACTIVATION == GELU) { // the tanh form, written with exp
+        vec4 twice = 1.5957691216 * (cells + 0.044715 * cells * cells * cells);
+        return cells / (1 + exp(min(-twice, 80)));
+    }
+    return cells;
+}
+#endif
+
+uint indexC(uint batch, uint row, uint col) { return batch * (strideC / 4) + row * (ldc / 4) + col / 4; }
+
+void writeQuad(uint quad, uint col, Quad cells) {
+    if (!EDGES || col + 4 <= N) {
+        C[quad] = cells;
+    } else {
+        [[unroll]] for (uint e = 0; e < 3; e++)
+            if (col + e < N) C[quad][e] = cells[e];
+    }
+}
+
+void storeC(uint batch, uint row, uint col, Quad sums) {
+    if (EDGES && (row >= M || col >= N)) return;
+    uint quad = indexC(batch, row, col);
+    Quad cells = alpha * sums;
+    if (beta != 0) cells += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
+    writeQuad(quad, col, FUSED ? finish(cells, col) : cells);
+}
+
+void finishTile(uint batch, uint row0, uint col0) {
+    for (uint q = gl_LocalInvocationIndex; q < BM * BN / 4; q += THREADS) {
+        uint row = row0 + q / (BN / 4), col = col0 + q % (BN / 4) * 4, quad = indexC(batch, row, col);
+        if (row < M && col < N) writeQuad(quad, col, finish(C[quad], col));
+    }
+}
+
+// The i-th chunk that this thread copies, as (stored row, chunk in it). Eight lanes write at once. Where rows
+// are narrower than that, they take rows a width apart, which the padding puts into different banks.
+uvec2 own(uint i, uint width) {
+    uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / width;
+    if (width == 2 || width == 4) row = row / 8 * 8 + row % (8 / width) * width + row / (8 / width) % width;
+    return uvec2(row, chunk % width);
+}
+
+// The next tiles, on their way from global to shared memory, and where each of their chunks comes from.
+uvec4 nextA[DEPTH][CHUNKS_A], nextB[DEPTH][CHUNKS_B];
+uint fromA[CHUNKS_A], fromB[CHUNKS_B];
+
+// A row or column past the edge reads the last one again. Its sums are never stored, so it needs no test.
+uint offset(uvec2 at, bool alongK, uint line0, uint lines, uint k0, uint pitch) {
+    uint line = line0 + (alongK ? at.x : at.y * CHUNK);
+    if (EDGES) line = min(line, lines - 1);
+    return alongK ? line * pitch + k0 / CHUNK + at.y : (k0 + at.x) * pitch + line / CHUNK;
+}
+
+void startTiles(uint batch, uint row0, uint col0, uint k0) {
+    [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
+        fromA[i] = batch * (strideA / CHUNK) + offset(own(i, WIDTH_A), !TRANS_A, row0, M, k0, lda / CHUNK);
+    [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
+        fromB[i] = batch * (strideB / CHUNK) + offset(own(i, WIDTH_B), TRANS_B, col0, N, k0, ldb / CHUNK);
+}
+
+// Past the first `terms`, zeros. Stored rows are padded with zeros to whole chunks.
+void fetchTiles(uint slot, uint terms, bool advance) {
+    [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
+        uint k = TRANS_A ? own(i, WIDTH_A).x : own(i, WIDTH_A).y * CHUNK;
+        nextA[slot][i] = terms >= BK || k < terms ? A[fromA[i]] : uvec4(0);
+        fromA[i] += !advance ? 0 : TRANS_A ? BK * (lda / CHUNK) : BK / CHUNK;
+    }
+    [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
+        uint k = TRANS_B ? own(i, WIDTH_B).y * CHUNK : own(i, WIDTH_B).x;
+        nextB[slot][i] = terms >= BK || k < terms ? B[fromB[i]] : uvec4(0);
+        fromB[i] += !advance ? 0 : TRANS_B ? BK / CHUNK : BK * (ldb / CHUNK);
+    }
+}
+
+void stageTiles(uint slot) {
+    [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
+        tiles[TILE_A + own(i, WIDTH_A).x * PITCH_A + own(i, WIDTH_A).y] = nextA[slot][i];
+    [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
+        tiles[TILE_B + own(i, WIDTH_B).x * PITCH_B + own(i, WIDTH_B).y] = nextB[slot][i];
+}
+
+uint x, y; // this subgroup's first column and row inside the tile
+FragmentA a[2][WM / CM];
+FragmentB b[2][WN / CN];
+FragmentC sums[WM / CM][WN / CN];
+
+void readFragments(uint slot, uint k) {
+    [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+        uint row = y + i * CM, first = TRANS_A ? k * PITCH_A + row / CHUNK : row * PITCH_A + k / CHUNK;
+        coopMatLoad(a[slot][i], tiles, TILE_A + first, PITCH_A, ORDER_A);
+    }
+    [[unroll]] for (uint j = 0; j < WN / CN; j++) {
+        uint col = x + j * CN, first = TRANS_B ? col * PITCH_B + k / CHUNK : k * PITCH_B + col / CHUNK;
+        coopMatLoad(b[slot][j], tiles, TILE_B + first, PITCH_B, ORDER_B);
+    }
+}
+
+// The rows of fragments from one quarter mark to another.
+void multiply(uint slot, uint from, uint to) {
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        if (i >= WM / CM * from / 4 && i < WM / CM * to / 4)
+            [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = coopMatMulAdd(a[slot][i], b[slot][j], sums[i][j]);
+}
+
+// The terms that do not fill DEPTH tiles, with tests and with no overlap.
+void addRaggedTerms(uint count) {
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
+        fetchTiles(0, count - k0, true);
+        stageTiles(0);
+        barrier();
+        [[dont_unroll]] for (uint k = 0; k < BK; k += CK) {
+            readFragments(0, k);
+            multiply(0, 0, 4);
+        }
+        barrier();
+    }
+}
+
+// `count` is a multiple of DEPTH * BK. The last fetches repeat the one before, which is cheaper than a branch.
+void addWholeTerms(uint count) {
+    fetchTiles(0, BK, BK < count);
+    stageTiles(0);
+    [[unroll]] for (uint slot = 0; slot < DEPTH; slot++) fetchTiles(slot, BK, (slot + 2) * BK < count);
+    barrier();
+    readFragments(0, 0);
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += DEPTH * BK)
+        [[unroll]] for (uint slot = 0; slot < DEPTH; slot++) {
+            [[unroll]] for (uint step = 0; step + 1 < STEPS; step++) {
+                readFragments((step + 1) % 2, (step + 1) * CK);
+                multiply(step % 2, 0, 4);
+            }
+            bool more = k0 + (slot + DEPTH + 2) * BK < count;
+            barrier(); // the last step's fragments are in registers, so the tiles may be replaced
+            stageTiles(slot);
+            if (EARLY) fetchTiles(slot, BK, more);
+            multiply(1, 0, COVER);
+            barrier();
+            readFragments(0, 0);
+            if (!EARLY) fetchTiles(slot, BK, more);
+            multiply(1, COVER, 4);
+        }
+    barrier();
+}
+
+// A fragment can only be stored whole, a cell at a time. From shared memory its cells leave as quads.
+void storeSums(uint batch, uint row0, uint col0) {
+    uint base = gl_SubgroupID * CM * PITCH_C;
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < WN / CN; j += PATCH / CN) {
+            [[unroll]] for (uint part = 0; part < PATCH / CN; part++)
+                coopMatStore(sums[i][j + part], tiles, base + part * (CN / 4), PITCH_C, BY_ROWS);
+            subgroupBarrier();
+            [[unroll]] for (uint first = 0; first < CM * PATCH / 4; first += SUBGROUP_SIZE) {
+                uint q = first + gl_SubgroupInvocationID, row = q / (PATCH / 4), quad = q % (PATCH / 4);
+                storeC(batch, row0 + i * CM + row, col0 + j * CN + quad * 4, asSums(tiles[base + row * PITCH_C + quad]));
+            }
+            subgroupBarrier();
+        }
+}
+
+// Workgroups start in the order of their numbers. Walking down stripes of STRIPE rows, and not along whole
+// rows, makes those that run together a compact patch of C, whose operands fit the L2 cache.
+uvec3 stripedGroup() {
+    uvec3 id = gl_WorkGroupID;
+    uint top = id.y / STRIPE * STRIPE, rows = min(STRIPE, gl_NumWorkGroups.y - top);
+    uint turn = (id.y - top) * gl_NumWorkGroups.x + id.x;
+    return firstGroup + uvec3(turn / rows, top + turn % rows, id.z);
+}
+
+void main() {
+    uvec3 group = stripedGroup();
+    uint row0 = group.y * BM, col0 = group.x * BN;
+    if (PASS == 1) {
+        finishTile(group.z, row0, col0);
+        return;
+    }
+    x = gl_SubgroupID % (BN / WN) * WN;
+    y = gl_SubgroupID / (BN / WN) * WM;
+
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = FragmentC(0);
+
+    uint ragged = EDGES ? K % (DEPTH * BK) : 0;
+    if (EDGES) {
+        startTiles(group.z, row0, col0, K - ragged);
+        addRaggedTerms(ragged);
+    }
+    startTiles(group.z, row0, col0, 0);
+    if (!EDGES || K > ragged) addWholeTerms(K - ragged);
+    storeSums(group.z, row0 + y, col0 + x);
+}
