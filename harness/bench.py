@@ -7,7 +7,7 @@ from harness.console import options, output
 from harness.console.command import Arguments, Parser, execute
 from harness.definitions.store import Store
 from harness.errors import BadInput
-from harness.workflows import catalog, export, plots
+from harness.workflows import catalog, frames, plots
 from harness.workflows.summary import records
 from harness.workflows.sweep import Sweep, with_baselines
 
@@ -18,7 +18,7 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_timing(parser)
-    parser.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="default: results")
+    options.add_results(parser)
     parser.add_argument("--plots", type=Path, default=Path("plots"), metavar="DIR", help="default: plots")
     parser.add_argument("--export", type=Path, metavar="FILE", help="also write the rows to a .csv or .json file")
     parser.add_argument("--only", action="store_true", help="leave out the CPU rungs and peers not named")
@@ -37,29 +37,32 @@ def run(args: Arguments) -> int:
     if args.plots.exists() and not args.plots.is_dir():
         raise BadInput(f"{args.plots}: plots go in a folder, and this is a file")
     if args.export:
-        export.require_format(args.export)
+        frames.require_format(args.export)
     if settings and not named:
         raise BadInput("--set needs the name of a rung")
 
     requests = options.requests(args, op, machine)
     chosen = named or catalog.shipped(op.op)
-    sweep = Sweep(machine, Store(args.results), args.force, args.cold, max_seconds=args.max_seconds)
+    sweep = Sweep(
+        machine, Store(args.results), args.force, args.cold, max_seconds=args.max_seconds, tunings=options.tunings(args)
+    )
     beside = [(rung, args.dtype) for rung in chosen] if args.only else with_baselines(chosen, args.dtype, machine)
     tasks = sweep.tasks(beside, requests, settings, chosen, must_fit=not (args.suite or args.shapes))
     results = list(output.tracked(sweep.run(tasks), [f"{task.row.rung} {task.row.problem}" for task in tasks]))
     rows = [result.row for result in results]
 
+    ceilings = sweep.stored_ceilings(rows)
     if args.json:
-        output.print_json(records(rows))
+        output.print_json(records(rows, ceilings))
     else:
-        output.print_rows(rows)
+        output.print_rows(rows, ceilings)
         for task, result in zip(tasks, results, strict=True):
             if output.exit_status([result.row]):
                 command = options.repeat_command(args, task.rung, result.row, task.settings)
                 output.print_failure(result.row, result.details, command)
     if args.export:
-        export.export(rows, args.export)
-    paths = plots.write_plots(rows, args.plots)
+        frames.export(rows, args.export)
+    paths = plots.write_plots(rows, args.plots, ceilings)
     if paths and not args.json:
         print("plots:", ", ".join(map(str, paths)))
     return output.exit_status(rows)

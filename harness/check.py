@@ -19,7 +19,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--sample", type=int, metavar="N", help="run only N cases of each suite")
     parser.add_argument("--seed", type=int, default=0, help="which cases --sample takes (default: 0)")
     parser.add_argument("--all-types", action="store_true", help="every type that a rung takes")
-    options.add_kernel(parser)
+    options.add_dtype(parser)
+    options.add_settings(parser)
     options.add_machine(parser)
 
 

@@ -10,8 +10,12 @@ COMMANDS = {
     "bench": "check, time and plot rungs",
     "run": "one rung on one problem",
     "check": "test rungs on awkward problems",
+    "tune": "search a rung's parameters",
     "compare": "two rungs, runs or devices side by side",
     "devices": "what this machine has, and what can run on it",
+    "ceilings": "what the device can do at best",
+    "export": "write a shader's SPIR-V and launch for another engine",
+    "report": "regenerate the tables and plots of the docs",
     "new": "start a rung of your own",
 }
 

@@ -1,7 +1,6 @@
 """Set two rungs, runs or devices side by side. A difference inside the noise is a tie."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from harness.console import options, output
 from harness.console.command import Arguments, Parser, execute
@@ -25,7 +24,7 @@ def configure(parser: Parser) -> None:
         metavar="PERCENT",
         help="exit 1 if NEW is slower by more than the noise, and by more than PERCENT",
     )
-    parser.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="default: results")
+    options.add_results(parser)
     options.add_sizes(parser)
     options.add_kernel(parser)
     options.add_machine(parser)
@@ -48,7 +47,7 @@ def _stored(text: str, args: Arguments) -> list[Row] | None:
 def _live(args: Arguments) -> list[Pair]:
     rungs, op = options.rungs_and_op([args.old, args.new], args.op)
     machine, settings = options.machine(args), options.settings(args)
-    sweep = Sweep(machine, cold=args.cold, max_seconds=args.max_seconds)
+    sweep = Sweep(machine, cold=args.cold, max_seconds=args.max_seconds, tunings=options.tunings(args))
     requests = options.requests(args, op, machine)
     old = sweep.tasks([(rungs[0], args.dtype)], requests, {})
     new = sweep.tasks([(rungs[-1], args.dtype)], requests, settings, rungs)

@@ -1,7 +1,6 @@
 """Run one rung on one problem: check it, time it, and check it again."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from harness.console import options, output
 from harness.console.command import Arguments, Parser, execute
@@ -17,8 +16,7 @@ PATIENCE_SECONDS = 60
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("rung", metavar="RUNG", help=options.RUNG_HELP)
-    parser.add_argument("sizes", nargs="+", metavar="SIZE", help="M N K for gemm")
+    options.add_one_problem(parser)
     parser.add_argument(
         "-v",
         "--verify",
@@ -28,8 +26,8 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_timing(parser)
-    parser.add_argument("--results", type=Path, metavar="DIR", help="also store the row there")
-    options.add_problem(parser)
+    options.add_results(parser)
+    parser.add_argument("--store", action="store_true", help="also store the row in --results")
 
 
 def _print_figures(row: Row) -> None:
@@ -48,10 +46,20 @@ def _print_figures(row: Row) -> None:
 
 def run(args: Arguments) -> int:
     rung, settings = catalog.find(args.rung), options.settings(args)
-    store = Store(args.results) if args.results else None
-    sweep = Sweep(options.machine(args), store, True, args.cold, args.verify, args.max_seconds, PATIENCE_SECONDS)
+    store = Store(args.results) if args.store else None
+    sweep = Sweep(
+        options.machine(args),
+        store,
+        True,
+        args.cold,
+        args.verify,
+        args.max_seconds,
+        PATIENCE_SECONDS,
+        options.tunings(args),
+    )
     try:
-        (result,) = sweep.run([sweep.task(rung, options.one_problem(args, rung), settings)])
+        task = sweep.task(rung, options.one_problem(args, rung), settings)
+        (result,) = sweep.run([task])
         if result.row.status == "skipped":
             raise Unavailable(result.row.reason)
     except Unavailable as error:
@@ -62,7 +70,7 @@ def run(args: Arguments) -> int:
     elif result.row.ok:
         _print_figures(result.row)
     else:
-        output.print_failure(result.row, result.details, options.repeat_command(args, rung, result.row, settings))
+        output.print_failure(result.row, result.details, options.repeat_command(args, rung, result.row, task.settings))
     return output.exit_status([result.row])
 
 

@@ -1,6 +1,6 @@
 """The seam between workflows and backends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -56,6 +56,7 @@ class Plan:
     tiles: Sequence[Sequence[int]] = ()  # block sizes along each axis, for the edges suite
     caveat: str = ""  # added to a wrong verdict
     tuned: bool = False
+    prepare: Callable[[], object] = lambda: None  # compiles ahead of `load`; safe from any thread
 
 
 def tiles_from(names: Mapping[str, int], problem: Problem) -> list[list[int]]:

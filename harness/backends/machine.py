@@ -1,8 +1,12 @@
 """This machine, with the user's choice of device and threads: the one door to all backends."""
 
+import contextlib
+import dataclasses
 import functools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.backends import peers
 from harness.backends.base import Device, Plan
@@ -11,6 +15,7 @@ from harness.backends.cpu.planner import plan_kernel
 from harness.backends.vulkan.discovery import select_device
 from harness.backends.vulkan.info import DeviceInfo
 from harness.backends.vulkan.planner import plan_shader
+from harness.definitions import tunings
 from harness.definitions.header import Settings
 from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung
@@ -53,6 +58,17 @@ class Machine:
             return self.gpu.device
         except Unavailable:
             return Device("no Vulkan device", "gpu", "")
+
+    def tuned_plan(
+        self, rung: Rung, problem: Problem, settings: Settings, folders: Sequence[Path]
+    ) -> tuple[Plan, Settings]:
+        """With the stored winner, unless the user set parameters or it does not fit. Also gives what was set."""
+        if rung.header.tune and not settings:
+            home = self.home(rung)
+            if winner := tunings.find(folders, home.name, home.threads, rung, problem):
+                with contextlib.suppress(BadInput, Unavailable):
+                    return dataclasses.replace(self.plan(rung, problem, winner), tuned=True), winner
+        return self.plan(rung, problem, settings), settings
 
     def plan(self, rung: Rung, problem: Problem, settings: Settings | None = None) -> Plan:
         """Raises Unavailable with the reason, or BadInput for a fault in the rung's file or the settings."""

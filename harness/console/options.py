@@ -17,6 +17,7 @@ from harness.definitions.problem import Problem
 from harness.definitions.rows import Row
 from harness.definitions.rungs import Rung
 from harness.definitions.shapes import Request, parse_option, parse_shape, parse_size, read_shapes
+from harness.definitions.tunings import SHIPPED
 from harness.errors import BadInput, unknown
 from harness.workflows import catalog
 
@@ -43,11 +44,32 @@ def add_machine(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON list and nothing else")
 
 
-def add_kernel(parser: Parser) -> None:
+def add_dtype(parser: Parser) -> None:
     parser.add_argument(
         "--dtype", type=_dtype, metavar="T", help=f"{', '.join(PRECISIONS)} (default: the rung's first)"
     )
+
+
+def add_kernel(parser: Parser) -> None:
+    add_dtype(parser)
+    parser.add_argument("--untuned", action="store_true", help="ignore stored tunings")
+    add_settings(parser)
+
+
+def add_settings(parser: Parser) -> None:
     parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="rung parameters")
+
+
+def add_results(parser: Parser) -> None:
+    parser.add_argument(
+        "--results", type=Path, default=Path("results"), metavar="DIR", help="rows and tunings (default: results)"
+    )
+
+
+def add_one_problem(parser: Parser, default: Sequence[str] = ()) -> None:
+    parser.add_argument("rung", metavar="RUNG", help=RUNG_HELP)
+    parser.add_argument("sizes", nargs="*" if default else "+", default=default, metavar="SIZE", help="M N K for gemm")
+    add_problem(parser)
 
 
 def add_timing(parser: Parser) -> None:
@@ -82,6 +104,10 @@ def add_problem(parser: Parser) -> None:
 
 def machine(args: Arguments) -> Machine:
     return Machine(args.device, args.threads)
+
+
+def tunings(args: Arguments) -> tuple[Path, ...]:
+    return () if args.untuned else (args.results, SHIPPED)
 
 
 def settings(args: Arguments) -> dict[str, int]:
@@ -136,7 +162,7 @@ def repeat_command(args: Arguments, rung: Rung, row: Row, given: Mapping[str, in
     """The `run` command for a row's problem, on the same data."""
     own_file = rung.path is not None and not rung.step
     name = str(rung.path.absolute()) if own_file and rung.path else rung.name
-    words = ["python", "-m", "harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype]
+    words = ["python", "-m", "harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype, "--untuned"]
     words += [_flag(name) if value is True else f"{_flag(name)}={value}" for name, value in row.options.items()]
     words += [f"--set={name}={value}" for name, value in given.items()]
     words += [f"{_flag(name)}={getattr(args, name)}" for name in ("device", "threads") if getattr(args, name)]

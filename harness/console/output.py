@@ -1,18 +1,19 @@
 """Printing. A user's text is never taken for markup."""
 
+import contextlib
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
 from harness.definitions.rows import Row
 from harness.definitions.units import duration, rate
-from harness.workflows.summary import UNITS, Share, metric_of, shares, speed
+from harness.workflows.summary import UNITS, Share, metric_of, roof, shares, speed
 
 T = TypeVar("T")
 PIPE_WIDTH = 200
@@ -32,22 +33,25 @@ def print_table(columns: Sequence[str], lines: Iterable[Sequence[str]], text_col
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
 
 
-def tracked(items: Iterable[T], labels: Sequence[str]) -> Iterator[T]:
-    """Shows a progress bar on a terminal; labels[i] says what is going on while item i is awaited or used."""
+@contextlib.contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[float, str], None]]:
+    """On a terminal only. It redraws when told to: a thread of its own would take time from the CPU rungs."""
     console = Console(stderr=True)
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    # It redraws only between items: a thread of its own would take time from the CPU rungs.
+    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
-        task, iterator = bar.add_task("", total=len(labels)), iter(items)
+        task = bar.add_task("", total=total)
+        yield lambda done, label: bar.update(task, completed=done, description=label, refresh=True)
+
+
+def tracked(items: Iterable[T], labels: Sequence[str]) -> Iterator[T]:
+    """labels[i] says what is going on while item i is awaited or used."""
+    with progress_bar(len(labels)) as show:
+        iterator = iter(items)
         for done, label in enumerate(labels):
-            bar.update(task, completed=done, description=label, refresh=done % (len(labels) // 500 + 1) == 0)
+            if done % (len(labels) // 500 + 1) == 0:
+                show(done, label)
             yield next(iterator)
 
 
@@ -57,7 +61,7 @@ def _share(share: Share | None, row: Row) -> str:
     return f"{'' if share.same_run else '~'}{rate(100 * share.ratio)}% {share.peer.rpartition('/')[2]}"
 
 
-def print_rows(rows: Sequence[Row]) -> None:
+def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:
     """The table of a sweep, then the reason for each row that has no figure."""
     for line in dict.fromkeys(row.place for row in rows if row.status != "skipped"):
         print(line)
@@ -74,11 +78,17 @@ def print_rows(rows: Sequence[Row]) -> None:
         if row.ok:
             spread = f"{row.spread:.1%}" + "!" * row.noisy
             times = (duration(row.seconds or 0), duration(row.latency or 0))
-            lines.append((*start, rate(speed(row)), spread, *times, _share(share, row)))
+            limit = roof(row, ceilings)
+            last = [f"{limit.share(row):.0%}"] if limit else []
+            lines.append((*start, rate(speed(row)), spread, *times, _share(share, row), *last))
         else:
             lines.append((*start, row.status))
-    unit = UNITS[metric_of(rows[0].op)]
-    print_table(("problem", "rung", "type", unit, "spread", "time", "latency", "of peer"), lines, 3)
+    unit = UNITS[metric_of(rows[0])]
+    print_table(
+        ("problem", "rung", "type", unit, "spread", "time", "latency", "of peer", *["of ceiling"] * bool(ceilings)),
+        lines,
+        3,
+    )
 
     marks = {
         "latency includes upload and download": any(row.ok for row in rows),

@@ -143,6 +143,15 @@ class Problem(ABC):
         """Specialization constants that carry options. A shader without one can serve only its zero."""
         return {}
 
+    def layout_switches(self) -> list[str]:
+        """The options in use that change which parameters are best."""
+        return [f"{layout.name}^T" for layout in self.layouts if layout.transposed]
+
+    def ragged_neighbours(self) -> list[Self]:
+        """Small problems with these options, whose sizes fit no tile."""
+        shapes = ((67, 45, 129), (257, 131, 515))
+        return [dataclasses.replace(self, shape=shape[: len(self.shape)]) for shape in shapes]
+
     def fused_option(self) -> str:
         """An option in use that goes beyond the plain op, and that only some shaders offer."""
         return ""

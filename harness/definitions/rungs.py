@@ -1,6 +1,7 @@
 """Finds and reads rung files."""
 
 import dataclasses
+import functools
 import hashlib
 import re
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Rung:
     def op(self) -> str:
         return self.header.op
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with the code, but not with comments, spacing or the compiler."""
         code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", self.source, flags=re.DOTALL)

@@ -75,13 +75,20 @@ class Store:
         self._newest: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {}  # device -> key -> line
         self._failed = False
 
-    def find(self, device: str, key: str) -> Row | None:
-        """The newest row under this key, whatever its status."""
+    def _index(self, device: str) -> dict[str, tuple[str, dict[str, Any]]]:
         if device not in self._newest:
             lines = sorted(_lines(self.folder / slug(device)), key=lambda line: str(line[1].get("time")))
             self._newest[device] = {str(line[1].get("key")): line for line in lines}
-        line = self._newest[device].get(key)
+        return self._newest[device]
+
+    def find(self, device: str, key: str) -> Row | None:
+        """The newest row under this key, whatever its status."""
+        line = self._index(device).get(key)
         return _row(*line) if line else None
+
+    def of_op(self, device: str, op: str) -> list[Row]:
+        rows = (_row(*line) for line in self._index(device).values() if line[1].get("op") == op)
+        return sorted(filter(None, rows), key=lambda row: row.time)
 
     def append(self, row: Row) -> None:
         """A store that cannot be written costs a warning, never the measurement."""

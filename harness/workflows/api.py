@@ -1,5 +1,6 @@
 """NumPy in, a new array out."""
 
+import logging
 import numbers
 import os
 from collections.abc import Sequence
@@ -17,11 +18,13 @@ from harness.definitions.precision import ELEMENTS, PRECISIONS, Array, Precision
 from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung
 from harness.definitions.store import read_rows
-from harness.workflows import export
+from harness.workflows import frames
 from harness.workflows.choice import choose, is_auto
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger("harness")
 
 RungName = str | os.PathLike[str]
 FLOATS = ("f16", "bf16", "f32", "f64")
@@ -55,7 +58,9 @@ def _real(name: str, value: Any) -> float:
 def _choose(problem: Problem, rung: RungName, device: int | str | None) -> tuple[Rung, Plan]:
     if not isinstance(rung, str | os.PathLike):
         raise TypeError(f"rung must be a name or a path, not {type(rung).__name__}")
-    return choose(problem, os.fspath(rung), Machine(None if device is None else str(device)))
+    chosen, plan = choose(problem, os.fspath(rung), Machine(None if device is None else str(device)))
+    log.info("%s on %s%s: %s", chosen.name, plan.device.name, ", tuned" * plan.tuned, plan.parameters)
+    return chosen, plan
 
 
 def _execute(plan: Plan, values: Sequence[Array | None]) -> Array:
@@ -159,4 +164,4 @@ def choose_rung(a: ArrayLike, b: ArrayLike, *, device: int | str | None = None) 
 
 def load_results(path: str | os.PathLike[str] = "results") -> "pd.DataFrame":
     """Every stored row under `path`, oldest first, with plain values in every column."""
-    return export.frame(read_rows(Path(path)))
+    return frames.frame(read_rows(Path(path)))

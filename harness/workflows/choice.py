@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness.backends.base import Plan
 from harness.backends.machine import Machine
@@ -9,8 +10,11 @@ from harness.definitions.expressions import Scope
 from harness.definitions.precision import PRECISIONS, Precision
 from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung
+from harness.definitions.tunings import SHIPPED
 from harness.errors import TooLarge, Unavailable
 from harness.workflows import catalog
+
+TUNINGS = (Path("results"), SHIPPED)
 
 # A type that holds every value of another exactly, and its sums at least as well.
 WIDER = {"f16": "f32", "bf16": "f32", "int8": "f64", "u8s8": "f64"}
@@ -44,6 +48,10 @@ def is_auto(name: object) -> bool:
     return str(name).strip().lower() == "auto"
 
 
+def _plan(rung: Rung, problem: Problem, precision: Precision, machine: Machine) -> Plan:
+    return machine.tuned_plan(rung, dataclasses.replace(problem, precision=precision), {}, TUNINGS)[0]
+
+
 def choose(problem: Problem, name: str, machine: Machine) -> tuple[Rung, Plan]:
     """`problem` has the arrays' own type; the plan's problem has the type that the rung will get."""
     if not is_auto(name):
@@ -51,14 +59,14 @@ def choose(problem: Problem, name: str, machine: Machine) -> tuple[Rung, Plan]:
         if rung.op != problem.op:
             raise ValueError(f"{rung.name} computes {rung.op}, not {problem.op}")
         try:
-            return rung, machine.plan(rung, dataclasses.replace(problem, precision=_named(rung, problem.precision)))
+            return rung, _plan(rung, problem, _named(rung, problem.precision), machine)
         except Unavailable as error:
             raise type(error)(f"{rung.name}: {error}") from None
 
     reason = "none takes this type"
     for rung, precision in _candidates(problem, machine):
         try:
-            return rung, machine.plan(rung, dataclasses.replace(problem, precision=precision))
+            return rung, _plan(rung, problem, precision, machine)
         except Unavailable as error:
             reason = str(error) if isinstance(error, TooLarge) else f"{rung.name}: {error}"
     raise Unavailable(f"no rung can run this here; {reason}")

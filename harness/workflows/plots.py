@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.definitions.precision import PRECISIONS
+from harness.definitions.probes import CEILING
 from harness.definitions.rows import Row
 from harness.definitions.rungs import digest
 from harness.definitions.units import rate
-from harness.workflows.summary import UNITS, metric_of, shares, speed
+from harness.workflows.summary import roof, shares, speed, unit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,10 +56,6 @@ def _types(row: Row) -> str:
 def _by_type(rows: Iterable[Row]) -> list[list[Row]]:
     groups = _grouped(rows, lambda row: row.dtype)
     return [groups[name] for name in dict.fromkeys([*PRECISIONS, *groups]) if name in groups]
-
-
-def _unit(row: Row) -> str:
-    return UNITS[metric_of(row.op)].replace("FLOP", "OP" if row.sum_dtype == "s32" else "FLOP")
 
 
 def _problems(rows: Sequence[Row]) -> dict[str, Row]:
@@ -110,7 +107,7 @@ def speed_plot(rows: Sequence[Row]) -> "Figure":
         for line in sorted(series, key=lambda line: -max(map(speed, line))):
             _line(axes, problems, {row.problem: speed(row) for row in line}, _label(line[0]), **_style(line[0]))
         _problem_axis(axes, problems)
-        axes.set(title=_types(group[0]), ylabel=_unit(group[0]))
+        axes.set(title=_types(group[0]), ylabel=unit_of(group[0]))
         axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
@@ -132,7 +129,7 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
         ]
         axes.bar_label(bars, notes, padding=4, fontsize=8)
         axes.set_yticks(range(len(group)), list(map(_label, group)))
-        axes.set(xlabel=f"{_unit(group[0])}, {_types(group[0])}", xlim=(0, 1.35 * max(map(speed, group))))
+        axes.set(xlabel=f"{unit_of(group[0])}, {_types(group[0])}", xlim=(0, 1.35 * max(map(speed, group))))
         axes.set_ylim(len(group) - 0.4, -0.6)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -184,6 +181,33 @@ def latency_plot(rows: Sequence[Row]) -> "Figure":
     return figure
 
 
+def roofline_plot(rows: Sequence[Row]) -> "Figure":
+    """Takes the ceilings among the rows. Intensity counts each operand once, so a rung's own rereads push it down."""
+    ceilings = [row for row in rows if row.op == CEILING]
+    groups = _by_type(row for row in rows if row.op != CEILING and roof(row, ceilings))
+    figure, panels = _panels("How close does each rung come to the device's ceilings?", groups)
+    for axes, group in zip(panels, groups, strict=True):
+        limit = roof(group[0], ceilings)
+        assert limit is not None
+        series = _grouped(group, lambda row: row.rung).values()
+        for line in sorted(series, key=lambda line: -max(map(speed, line))):
+            points = sorted(((row.gflops or 0) / (row.gbps or 1), row.gflops) for row in line)
+            style = _style(line[0]) | {"linewidth": 0.6, "markersize": 5}
+            axes.plot(*zip(*points, strict=True), label=f" {line[0].rung}", **style)
+        ridge = limit.gflops / limit.gbps
+        intensities = [ridge, *((row.gflops or 0) / (row.gbps or 1) for row in group)]
+        corners = [min(intensities) / 2, ridge, max(intensities) * 2]
+        label = f" ceiling: {rate(limit.gbps)} GB/s,\n {rate(limit.gflops)} G(FL)OP/s"
+        axes.plot(corners, [min(limit.gflops, x * limit.gbps) for x in corners], color="black", label=label)
+        axes.set(xscale="log", yscale="log", title=_types(group[0]), ylabel="GFLOP/s or GOP/s")
+        axes.set_xlabel("operations for each byte that must move")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
 def save(draw: Callable[[Sequence[Row]], "Figure"], rows: Sequence[Row], path: Path) -> Path:
     """Leaves alone a file that already shows these rows: drawing takes longer than a cached run."""
     stamp = digest(Path(__file__).read_bytes(), draw.__name__, [(row.key, row.run, row.seconds) for row in rows])
@@ -207,10 +231,12 @@ def _minor_label(axes: "Axes") -> Callable[[float, float], str]:
     return lambda value, _: f"{value:,.10g}" if high < 12 * low and f"{value:e}"[0] in "23457" else ""
 
 
-def write_plots(rows: Sequence[Row], folder: Path, prefix: str = "") -> list[Path]:
+def write_plots(rows: Sequence[Row], folder: Path, ceilings: Sequence[Row] = ()) -> list[Path]:
     """Only rows whose output was checked have a speed, so only those are drawn."""
     paths = []
     for op, group in _grouped(filter(speed, rows), lambda row: row.op).items():
         plots = {"speed": speed_plot, "ladder": ladder_plot} | ({"latency": latency_plot} if _both_sides(group) else {})
-        paths += [save(draw, group, folder / f"{prefix or op}-{name}.png") for name, draw in plots.items()]
+        paths += [save(draw, group, folder / f"{op}-{name}.png") for name, draw in plots.items()]
+        if any(roof(row, ceilings) for row in group):
+            paths.append(save(roofline_plot, [*group, *ceilings], folder / f"{op}-roofline.png"))
     return paths

@@ -5,18 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.definitions.ops import all_ops
+from harness.definitions.probes import BANDWIDTHS
 from harness.definitions.rows import Row
 
 UNITS = {"gflops": "GFLOP/s", "gbps": "GB/s"}
 
 
-def metric_of(op: str) -> str:
-    return all_ops()[op].metric if op in all_ops() else "gflops"
+def metric_of(row: Row) -> str:
+    if row.op in all_ops():
+        return all_ops()[row.op].metric
+    return "gbps" if row.options.get("unit") in BANDWIDTHS else "gflops"
+
+
+def unit_of(row: Row) -> str:
+    return UNITS[metric_of(row)].replace("FLOP", "OP" if row.sum_dtype == "s32" else "FLOP")
 
 
 def speed(row: Row) -> float:
-    """In its op's unit; 0 for a row without a figure."""
-    return getattr(row, metric_of(row.op)) or 0.0
+    """In its unit; 0 for a row without a figure."""
+    return getattr(row, metric_of(row)) or 0.0
 
 
 def identity(row: Row) -> tuple[object, ...]:
@@ -54,8 +61,34 @@ def shares(rows: Sequence[Row]) -> list[Share | None]:
     return [share(row) for row in rows]
 
 
-def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Roof:
+    """The most that a device's arithmetic and its global memory allow."""
+
+    gflops: float
+    gbps: float
+
+    def share(self, row: Row) -> float:
+        """Of whichever binds. It can pass 1 where the operands stay in cache."""
+        return max((row.gflops or 0) / self.gflops, (row.gbps or 0) / self.gbps)
+
+
+def roof(row: Row, ceilings: Sequence[Row]) -> Roof | None:
+    """The matrix units' for a type that they take, and otherwise the lanes'."""
+    own = [each for each in newest(ceilings) if each.ok and each.device == row.device]
+
+    def best(unit: str, dtype: str) -> float:
+        return max((speed(x) for x in own if x.options["unit"] == unit and x.dtype == dtype), default=0)
+
+    arithmetic = best("matrix", row.dtype) or best("multiply_add", row.sum_dtype)
+    memory = best("global_memory", "f32")
+    return Roof(arithmetic, memory) if arithmetic and memory and row.ok and row.kind == "gpu" else None
+
+
+def records(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> list[dict[str, Any]]:
     return [
-        row.as_dict() | {"peer": share.peer if share else None, "peer_share": share.ratio if share else None}
+        row.as_dict()
+        | {"peer": share.peer if share else None, "peer_share": share.ratio if share else None}
+        | {"ceiling_share": limit.share(row) if (limit := roof(row, ceilings)) else None}
         for row, share in zip(rows, shares(rows), strict=True)
     ]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness.backends.base import Plan
 from harness.backends.machine import Machine
@@ -11,6 +12,7 @@ from harness.definitions.case import Case
 from harness.definitions.header import Settings
 from harness.definitions.ops import op_named
 from harness.definitions.precision import Precision, precisions_named
+from harness.definitions.probes import CEILING
 from harness.definitions.problem import Problem
 from harness.definitions.rows import Row
 from harness.definitions.rungs import Rung
@@ -61,11 +63,13 @@ class Sweep:
     exhaustive: bool = False
     max_seconds: float | None = None
     patience: float = 10.0  # the default of max_seconds where there is no watchdog
+    tunings: Sequence[Path] = ()
+    predicts: bool = True
     _rates: dict[tuple[str, str], float] = field(default_factory=dict)
     _case: Case | None = None
 
     def task(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
-        plan = self.machine.plan(rung, problem, settings)
+        plan, settings = self.machine.tuned_plan(rung, problem, settings, self.tunings)
         return Task(rung, planned_row(rung, plan, self.cold), plan, settings)
 
     def tasks(
@@ -104,6 +108,8 @@ class Sweep:
 
     def prediction(self, task: Task, plan: Plan, stored: Row | None = None) -> Row | None:
         """The row of a skipped run, if it would take too long."""
+        if not self.predicts:
+            return None
         limit = predict.time_limit(plan.device, self.max_seconds, self.patience)
         if stored and (stored.predicted_seconds or 0) > limit:
             seconds = stored.predicted_seconds
@@ -131,6 +137,11 @@ class Sweep:
         self.store.append(row)
         return Result(row, result.details)
 
+    def stored_ceilings(self, rows: Sequence[Row]) -> list[Row]:
+        """What `gemm-ladder ceilings` has measured on the devices of these rows."""
+        devices = dict.fromkeys(row.device for row in rows if row.device_kind != "cpu")
+        return [row for device in devices for row in self.store.of_op(device, CEILING)] if self.store else []
+
     def run(self, tasks: Sequence[Task]) -> Iterator[Result]:
         for task in tasks:
             if task.plan is None:
@@ -139,7 +150,7 @@ class Sweep:
             stored = self.store.find(task.row.device, task.row.key) if self.store and not self.force else None
             hit = stored is not None and stored.ok
             result = (
-                Result(dataclasses.replace(stored, cached=True))
+                Result(dataclasses.replace(stored, cached=True, tuned=task.row.tuned))
                 if stored and hit
                 else self._fresh(task, task.plan, stored)
             )

@@ -15,6 +15,19 @@ from harness.definitions.problem import Problem
 from harness.definitions.timing import tick_seconds
 from harness.errors import KernelFailure
 
+# The names that NVIDIA's, AMD's and Intel's drivers give their statistics.
+STATISTICS = {
+    "registers": ("Register Count", "VGPRs"),
+    "spills": ("Spilled VGPRs", "Spill Count"),
+    "local_bytes": ("Local Memory Size", "Scratch size", "Scratch Memory Size"),
+    "code_bytes": ("Binary Size", "Code size"),
+}
+
+
+def _notable(reported: Mapping[str, int]) -> dict[str, int]:
+    # NVIDIA leaves stray bits in the upper half of its local memory size.
+    return {ours: reported[x] % 2**32 for ours, theirs in STATISTICS.items() for x in theirs if x in reported}
+
 
 class VulkanJob:
     def __init__(self, context: Context, workspace: Workspace, launch: Launch, problem: Problem, first: Array) -> None:
@@ -87,11 +100,21 @@ class VulkanJob:
         ]
 
     def resources(self) -> Mapping[str, int]:
-        return {"shared_bytes": self._launch.passes[0].shared_bytes} | self._pipelines[0].statistics()
+        return {"shared_bytes": self._launch.passes[0].shared_bytes} | _notable(self._pipelines[0].statistics())
 
     def close(self) -> None:
         """Frees the device's objects now, under its lock, and not whenever the job is collected."""
         self.__dict__.clear()
+
+
+def precompile(device: DeviceInfo, launch: Launch, problem: Problem) -> None:
+    """Builds the pipelines and drops them; the driver's own cache then has their code."""
+    context = context_for(device)
+    with context.lock:
+        opened = context.device
+    workspace = Workspace(opened, [0] * (problem.bindings + 1))
+    for one in launch.passes:
+        workspace.pipeline(launch, one)
 
 
 @contextlib.contextmanager

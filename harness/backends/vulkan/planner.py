@@ -6,7 +6,7 @@ import hashlib
 from harness.backends.base import Plan, tiles_from
 from harness.backends.vulkan import requirements
 from harness.backends.vulkan.info import DeviceInfo
-from harness.backends.vulkan.job import load
+from harness.backends.vulkan.job import load, precompile
 from harness.backends.vulkan.launch import Launch, configure
 from harness.definitions.expressions import Scope
 from harness.definitions.header import Settings
@@ -76,4 +76,5 @@ def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: Device
         launch.parameters,
         _tiles(rung, launch, problem),
         f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and problem.depth >= 1024 else "",
+        prepare=functools.partial(precompile, device, launch, problem),
     )
