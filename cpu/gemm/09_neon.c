@@ -4,7 +4,7 @@ summary = "The packed design in Arm's 128-bit vectors"
 types = ["f32"]
 needs = ["neon"]
 constraints = ["TN % 4 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 16 == 0"]
-scratch = "4 * ((BM + TM) * (BK + 16) + THREADS * BK * BN) + 4096"
+scratch = "4 * ((BM + TM) * (BK + 16) + THREADS * BK * BN) + 64 * ceil_div(N, TN)"
 auto = "True"
 
 [tune]
@@ -37,7 +37,7 @@ BN = [96, 192, 384]
 enum {
     LANES = 4,
     PITCH = BK + 16, // of packed A: a cache line more, so that its rows fall into different cache sets
-    PACKING = 4,     // packing a panel of B costs about as much as this many micro-kernels
+    PACKING = 12,    // strips that must be left for helping to be worth it
     SCRATCH = 4,     // the buffer that the header asks for
 };
 typedef float input;
@@ -148,52 +148,50 @@ static inline void micro_kernel(const input *a, const input *b, int64_t depth, s
     }
 }
 
-// Threads form a grid over C. Each packs the columns that it uses, so one row of threads packs least;
-// more rows win only where they share the work out more evenly.
-static int rows_of_threads(int threads, int64_t strips, int64_t panels) {
-    int best = 1;
-    for (int rows = 2; rows <= threads; rows++)
-        if (threads % rows == 0 && (ceil_div(strips, rows) + PACKING) * ceil_div(panels, threads / rows) <
-                                       (ceil_div(strips, best) + PACKING) * ceil_div(panels, threads / best))
-            best = rows;
-    return best;
+// How many strips of one block of columns have been claimed. Each has a cache line to itself.
+struct counter {
+    _Alignas(64) _Atomic int64_t taken;
+};
+
+// Packs `cols` columns of B, then multiplies them by strips of A until none is left to claim.
+static void multiply_columns(const struct gemm *p, const input *packed_a, input *packed_b, const input *b, sum *c,
+                             int64_t rows, int64_t cols, int64_t depth, sum beta, struct counter *strips) {
+
+    // The next strip comes from far away, so each micro-kernel prefetches a share of its cache lines.
+    const int64_t share = ceil_div(TM * PITCH * sizeof *b / 64, ceil_div(cols, TN));
+    pack_b(packed_b, b, p->b, depth, cols);
+    for (int64_t i; (i = strips->taken++ * TM) < rows;)
+        for (int64_t j = 0; j < cols; j += TN) {
+            const struct target to = {c + i * p->c_row + j, p->c_row, min(TM, rows - i),
+                                      min(TN, cols - j),    p->alpha, beta};
+            const char *ahead = (const char *)(packed_a + (i + TM) * PITCH) + j / TN * share * 64;
+            micro_kernel(packed_a + i * PITCH, packed_b + j * depth, depth, to, ahead, share);
+        }
 }
 
 // `rows` rows of C, and `depth` of their terms. Every thread calls it.
 static void multiply_block(const struct gemm *p, const input *a, const input *b, sum *c, int64_t rows, int64_t depth,
                            sum beta, input *scratch) {
-    const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
+    const int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
     const int64_t strips = ceil_div(rows, TM), panels = ceil_div(p->n, TN);
-    input *packed_a = scratch, *packed_b = scratch + (int64_t)(BM + TM) * PITCH + (int64_t)thread * BK * BN;
+    const int64_t blocks = min(ceil_div(panels, BN / TN * threads) * threads, ceil_div(panels, min(2, BN / TN)));
+    input *packed_a = scratch, *all_b = scratch + (int64_t)(BM + TM) * PITCH;
+    struct counter *counters = (struct counter *)(all_b + threads * BK * BN);
 
-#pragma omp for schedule(static)
-    for (int64_t s = 0; s < strips; s++)
-        pack_a(packed_a + s * TM * PITCH, a + s * TM * p->a.row, p->a, min(TM, rows - s * TM), depth);
+#pragma omp for nowait
+    for (int64_t block = 0; block < blocks; block++) counters[block].taken = 0;
+#pragma omp for schedule(dynamic, 4)
+    for (int64_t i = 0; i < rows; i += TM)
+        pack_a(packed_a + i * PITCH, a + i * p->a.row, p->a, min(TM, rows - i), depth);
 
-    const int down = rows_of_threads(threads, strips, panels), across = threads / down;
-    const int y = thread / across, x = thread % across;
-    const int64_t first = panels * x / across, count = panels * (x + 1) / across - first;
-    const int64_t blocks = ceil_div(count, BN / TN);
-    for (int64_t block = 0; block < blocks; block++) {
-        const int64_t j0 = (first + count * block / blocks) * TN;
-        const int64_t cols = min((first + count * (block + 1) / blocks) * TN, p->n) - j0;
-        pack_b(packed_b, b + j0 * p->b.col, p->b, depth, cols);
-
-        for (int64_t s = strips * y / down; s < strips * (y + 1) / down; s++) {
-            const input *strip = packed_a + s * TM * PITCH;
-            // The strip after this one comes from far away, so each micro-kernel prefetches a share of it.
-            const int64_t share = ceil_div(TM * PITCH * sizeof *a / 64, ceil_div(cols, TN));
-            for (int64_t j = 0; j < cols; j += TN) {
-                const struct target to = {c + s * TM * p->c_row + j0 + j,
-                                          p->c_row,
-                                          min(TM, rows - s * TM),
-                                          min(TN, cols - j),
-                                          p->alpha,
-                                          beta};
-                const char *ahead = (const char *)(strip + TM * PITCH) + j / TN * share * 64;
-                micro_kernel(strip, packed_b + j * depth, depth, to, ahead, share);
-            }
-        }
+    // A thread starts with columns of its own. Then it helps wherever enough is left to repay packing them
+    // again, so a core that is slow, or shared, holds nobody up.
+    for (int64_t visit = 0; visit < blocks; visit++) {
+        const int64_t block = (thread * blocks / threads + visit) % blocks, taken = counters[block].taken;
+        const int64_t first = panels * block / blocks * TN, end = min(panels * (block + 1) / blocks * TN, p->n);
+        if (taken == 0 || strips - taken > PACKING)
+            multiply_columns(p, packed_a, all_b + thread * BK * BN, b + first * p->b.col, c + first, rows, end - first,
+                             depth, beta, &counters[block]);
     }
 #pragma omp barrier
 }

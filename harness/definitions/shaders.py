@@ -8,7 +8,7 @@ from harness.definitions.build import cached_product, run_tool
 from harness.definitions.precision import GLSL, Precision
 from harness.definitions.rungs import Rung
 from harness.definitions.spirv import Module
-from harness.errors import BadInput
+from harness.errors import BadInput, Unavailable
 from harness.toolchain import shader_tool
 
 TARGET = "vulkan1.3"
@@ -29,7 +29,12 @@ def compile_source(source: str, defines: tuple[str, ...], origin: str) -> Module
 
     def make(folder: Path) -> None:
         code = folder / "shader.spv"
-        run_tool([glslc, *flags, "-o", code, "-"], origin, source)
+        try:
+            run_tool([glslc, *flags, "-o", code, "-"], origin, source)
+        except BadInput as error:
+            if "extension not supported" in str(error):
+                raise Unavailable(f"glslc is too old for it, or the name is wrong: {error}") from None
+            raise
         run_tool([shader_tool("spirv-val"), "--target-env", TARGET, code], origin)
         run_tool([shader_tool("spirv-dis"), "--raw-id", code, "-o", folder / "shader.txt"], origin)
 

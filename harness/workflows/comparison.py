@@ -9,11 +9,9 @@ from harness.definitions.rows import Row
 from harness.definitions.store import read_rows, slug
 from harness.definitions.timing import STEADY
 from harness.errors import BadInput, Unavailable
-from harness.workflows.measure import measure
+from harness.workflows.measure import INTERLEAVED_ROUNDS, measure
 from harness.workflows.summary import identity, newest
 from harness.workflows.sweep import Sweep, Task
-
-ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -88,4 +86,4 @@ def live_pair(sweep: Sweep, old: Task, new: Task) -> Pair:
         if task.plan.problem not in cases:
             cases[task.plan.problem] = Case(task.plan.problem)
         entries.append((task.row, task.plan, cases[task.plan.problem]))
-    return Pair(*(result.row for result in measure(entries, ROUNDS)))
+    return Pair(*(result.row for result in measure(entries, INTERLEAVED_ROUNDS)))

@@ -18,6 +18,8 @@ from harness.definitions.rungs import Rung, digest
 from harness.errors import KernelFailure, Unavailable
 
 LATENCY_SECONDS, LATENCY_RUNS = 0.1, 15
+INTERLEAVED_ROUNDS = 5
+IDLE_POLL_SECONDS, IDLE_POLLS = 0.01, 50
 STALE = 1.0  # what an output holds before timing: finite, and not the answer
 
 
@@ -101,6 +103,16 @@ def _latency(job: Job, case: Case) -> float:
     return statistics.median(seconds)
 
 
+def _once_idle(timer: timing.Timer, repeats: int, samples: int) -> Sequence[float]:
+    """A library's threads spin for a while after its call, and would take cores from the next kernel."""
+    for _ in range(IDLE_POLLS):
+        busy = time.process_time()
+        time.sleep(IDLE_POLL_SECONDS)
+        if time.process_time() - busy < IDLE_POLL_SECONDS / 4:
+            break
+    return timer(repeats, samples)
+
+
 def _with_figures(row: Row, problem: Problem, measured: timing.Timing, latency: float | None, job: Job) -> Row:
     return dataclasses.replace(
         row,
@@ -141,6 +153,8 @@ def _measure_loaded(entries: Sequence[tuple[Row, Plan, Case]], jobs: Sequence[Jo
 
     cold, problem = entries[0][0].cold, entries[0][1].problem
     timers = [functools.partial(jobs[index].time, cold=cold) for index in latencies]
+    if len(timers) > 1 and any(plan.device.kind == "cpu" for _, plan, _ in entries):
+        timers = [functools.partial(_once_idle, timer) for timer in timers]
     timings = timing.take_turns(timers, not (cold or problem.reads_output), rounds)
     for (index, latency), measured in zip(latencies.items(), timings, strict=True):
         (row, plan, case), job = entries[index], jobs[index]

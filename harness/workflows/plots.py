@@ -192,7 +192,7 @@ def roofline_plot(rows: Sequence[Row]) -> "Figure":
         series = _grouped(group, lambda row: row.rung).values()
         for line in sorted(series, key=lambda line: -max(map(speed, line))):
             points = sorted(((row.gflops or 0) / (row.gbps or 1), row.gflops) for row in line)
-            style = _style(line[0]) | {"linewidth": 0.6, "markersize": 5}
+            style: dict[str, Any] = _style(line[0]) | {"linewidth": 0.6, "markersize": 5}
             axes.plot(*zip(*points, strict=True), label=f" {line[0].rung}", **style)
         ridge = limit.gflops / limit.gbps
         intensities = [ridge, *((row.gflops or 0) / (row.gbps or 1) for row in group)]

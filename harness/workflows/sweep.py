@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ from harness.definitions.store import Store, now
 from harness.definitions.units import duration
 from harness.errors import KernelFailure, TooLarge, Unavailable
 from harness.workflows import catalog, predict
-from harness.workflows.measure import Result, blank_row, failed, measure, planned_row
+from harness.workflows.measure import INTERLEAVED_ROUNDS, Result, blank_row, failed, measure, planned_row
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Sweep:
     patience: float = 10.0  # the default of max_seconds where there is no watchdog
     tunings: Sequence[Path] = ()
     predicts: bool = True
+    interleave: bool = False
     _rates: dict[tuple[str, str], float] = field(default_factory=dict)
     _case: Case | None = None
 
@@ -123,37 +125,49 @@ class Sweep:
         reason = f"one run would take about {duration(seconds)}, past the limit of {limit:g} s (--max-seconds)"
         return dataclasses.replace(task.row, reason=reason, predicted_seconds=seconds)
 
-    def _fresh(self, task: Task, plan: Plan, stored: Row | None) -> Result:
-        try:
-            skipped = self.prediction(task, plan, stored)
-        except (KernelFailure, Unavailable) as error:
-            return failed(task.row, error)
-        if skipped and stored and skipped.predicted_seconds == stored.predicted_seconds:
-            return Result(skipped)
-        result = Result(skipped) if skipped else measure([(task.row, plan, self.case(plan.problem))])[0]
+    def _kept(self, result: Result) -> Result:
         if self.store is None:
             return result
         row = dataclasses.replace(result.row, run=self.store.run, time=now())
         self.store.append(row)
         return Result(row, result.details)
 
+    def _without_measuring(self, task: Task) -> Result | None:
+        """The result of a task that is skipped, or stored already."""
+        if task.plan is None:
+            return Result(task.row)
+        stored = self.store.find(task.row.device, task.row.key) if self.store and not self.force else None
+        if stored and stored.ok:
+            return Result(dataclasses.replace(stored, cached=True, tuned=task.row.tuned))
+        try:
+            skipped = self.prediction(task, task.plan, stored)
+        except (KernelFailure, Unavailable) as error:
+            return failed(task.row, error)
+        if skipped and not (stored and skipped.predicted_seconds == stored.predicted_seconds):
+            return self._kept(Result(skipped))
+        return Result(skipped) if skipped else None
+
     def stored_ceilings(self, rows: Sequence[Row]) -> list[Row]:
         """What `gemm-ladder ceilings` has measured on the devices of these rows."""
         devices = dict.fromkeys(row.device for row in rows if row.device_kind != "cpu")
         return [row for device in devices for row in self.store.of_op(device, CEILING)] if self.store else []
 
+    def _groups(self, tasks: Sequence[Task]) -> Iterator[list[Task]]:
+        """Tasks that are timed in turn: with `interleave`, all of one shape."""
+        for _, alike in itertools.groupby(tasks, lambda task: task.row.problem if self.interleave else id(task)):
+            yield list(alike)
+
     def run(self, tasks: Sequence[Task]) -> Iterator[Result]:
-        for task in tasks:
-            if task.plan is None:
-                yield Result(task.row)
-                continue
-            stored = self.store.find(task.row.device, task.row.key) if self.store and not self.force else None
-            hit = stored is not None and stored.ok
-            result = (
-                Result(dataclasses.replace(stored, cached=True, tuned=task.row.tuned))
-                if stored and hit
-                else self._fresh(task, task.plan, stored)
-            )
-            if result.row.gflops:
-                self._rates[task.row.rung, task.row.dtype] = result.row.gflops * 1e9
-            yield result
+        for group in self._groups(tasks):
+            known = list(map(self._without_measuring, group))
+            due = [(task.row, task.plan) for task, result in zip(group, known, strict=True) if task.plan and not result]
+            cases = {problem: self.case(problem) for problem in dict.fromkeys(plan.problem for _, plan in due)}
+            rounds = INTERLEAVED_ROUNDS if len(due) > 1 else 1
+            entries = [(row, plan, cases[plan.problem]) for row, plan in due]
+            measured = iter([self._kept(result) for result in measure(entries, rounds)])
+            del cases, entries
+            for result in known:
+                result = result or next(measured)
+                if result.row.gflops:
+                    self._rates[result.row.rung, result.row.dtype] = result.row.gflops * 1e9
+                yield result

@@ -1,7 +1,8 @@
 #version 460
 // `vectorized` stood still while each tile came from global memory. Here the next tiles are requested
 // before the arithmetic starts, wait in registers, and land in the other side of shared memory after it:
-// the latency is hidden and one barrier a step is enough. It costs twice the shared memory.
+// the latency is hidden and one barrier a step is enough. It costs registers, and BK halves to pay for
+// them and for the second side.
 /* toml
 summary = "The next tile loads while this one is multiplied"
 types = ["f32"]
@@ -9,7 +10,7 @@ workgroup = ["THREADS_X", "THREADS_Y"]
 tile = ["BM", "BN"]
 constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "BM % TM == 0", "BN % TN == 0", "TM * TN <= 256",
                "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
-fallbacks = [{ BK = 8 }, { BM = 64, BK = 8 }]
+fallbacks = [{ BM = 64 }]
 
 [tune]
 BM = [64, 128, 256]
@@ -26,7 +27,7 @@ layout(constant_id = 2) const bool TRANS_A = false;
 layout(constant_id = 3) const bool TRANS_B = false;
 layout(constant_id = 4) const uint BM = 128; // a workgroup computes BM x BN cells,
 layout(constant_id = 5) const uint BN = 128;
-layout(constant_id = 6) const uint BK = 16;  // BK terms at a time,
+layout(constant_id = 6) const uint BK = 8;   // BK terms at a time,
 layout(constant_id = 7) const uint TM = 8;   // and a thread TM x TN of them
 layout(constant_id = 8) const uint TN = 8;
 layout(constant_id = 9) const uint PAD = 1;  // quads added to a shared row that is written down columns

@@ -18,7 +18,7 @@ THIN = "max(1, min(M, N, 8))"
 
 [tune]
 SUBGROUPS = [1, 2, 4, 8, 16]
-ROWS = [1, 2, 4, 8]
+ROWS = [1, 2, 4, 6, 8]
 TEAMS = [1, 2, 4, 8]
 */
 #extension GL_EXT_control_flow_attributes : require

@@ -47,8 +47,8 @@ layout(constant_id = 6) const uint CK = 16;
 layout(constant_id = 7) const uint BM = 128; // a workgroup computes BM x BN cells,
 layout(constant_id = 8) const uint BN = 128;
 layout(constant_id = 9) const uint BK = 64;  // BK terms at a time,
-layout(constant_id = 10) const uint WM = 64; // and a subgroup WM x WN of them
-layout(constant_id = 11) const uint WN = 32;
+layout(constant_id = 10) const uint WM = 32; // and a subgroup WM x WN of them
+layout(constant_id = 11) const uint WN = 64;
 layout(constant_id = 12) const uint PAD = 1;      // chunks added to each shared row
 layout(constant_id = 13) const bool EDGES = true; // false when every tile is whole
 const uint SUBGROUPS = (BM / WM) * (BN / WN), THREADS = SUBGROUPS * SUBGROUP_SIZE;

@@ -102,6 +102,8 @@ class DeviceInfo:
                 for m, n, k, *types in report.get("matrix_shapes", ())
             ),
         )
+        if fields["name"].startswith("llvmpipe") and fields.get("subgroup_size") != 8:
+            fields["matrix_shapes"] = ()  # lavapipe 26.2 lists its 8x8x8 for subgroups of 16 too, and crashes on it
         return cls(index, kind=kind, vulkan=(version >> 22 & 127, version >> 12 & 1023), **fields)
 
     @property

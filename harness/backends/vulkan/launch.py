@@ -177,7 +177,10 @@ def _one_pass(
             raise BadInput(f"{rung.path}: the header needs `tile` or `grid`")
         if min(tile) < 1:
             raise Unavailable(f"these parameters give an empty tile, {tile}")
-        grid = problem.grid(tile)
+        try:
+            grid = problem.grid(tile)
+        except BadInput as error:
+            raise BadInput(f"{rung.path}: {error}") from None
     if not all(0 <= count < MAX_GROUPS for count in grid):
         raise Unavailable(f"its grid of {grid} workgroups does not fit 32 bits")
     constants = module.defaults | constants

@@ -1,0 +1,23 @@
+"""Outside the default run: `./dev pytest --benchmark-only`. Wall time, so a submit is included."""
+
+import pytest
+
+from harness.definitions.case import Case
+from harness.definitions.ops import op_named
+from harness.workflows import catalog
+from tests.support import MACHINE, available
+
+
+@pytest.mark.parametrize("name", [rung.name for rung in catalog.shipped() if rung.name != "ncnn"])
+def test_rung(benchmark, name):
+    rung = available(name)
+    op = op_named(rung.op)
+    size = 1024 if MACHINE.has_real_gpu else 128
+    case = Case(op(op.shape_of_size(size if len(op.axes) > 1 else size * size), rung.header.types[0]))
+    benchmark.group = f"{rung.op} {case.problem.precision.name}"
+    with MACHINE.plan(rung, case.problem).load(case.buffers) as job:
+        job.run()
+        benchmark(job.run)
+        assert case.verify(job.read).reason == ""
+    if benchmark.stats:
+        benchmark.extra_info["gflops"] = case.problem.flops / benchmark.stats["median"] / 1e9

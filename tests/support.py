@@ -1,0 +1,72 @@
+"""What several test files need."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.backends.machine import Machine
+from harness.definitions.case import Case
+from harness.definitions.ops.gemm import Gemm
+from harness.definitions.precision import PRECISIONS
+from harness.definitions.rows import Row
+from harness.workflows import catalog
+from harness.workflows.measure import planned_row, verify_once
+
+ROOT = Path(__file__).resolve().parent.parent
+BROKEN = ROOT / "tests/broken"
+MACHINE = Machine()
+SHADERS = [rung.name for rung in catalog.shipped("gemm") if rung.kind == "gpu"]
+
+needs_lavapipe = pytest.mark.skipif(not MACHINE.gpu.is_lavapipe, reason="about the software driver")
+
+
+def gemm_problem(m, n, k, dtype="f32", **options):
+    return Gemm.create((m, n, k), PRECISIONS[dtype], options)
+
+
+def available(name, dtype=None):
+    rung = catalog.find(name)
+    if reason := catalog.why_unavailable(rung, MACHINE, dtype):
+        pytest.skip(reason)
+    return rung
+
+
+def verdict(rung, problem, settings=None):
+    plan = MACHINE.plan(rung, problem, settings)
+    return verify_once(planned_row(rung, plan), plan, Case(problem)).row
+
+
+def machine_with(**changes):
+    """This machine, with a device that reports something else. It can plan, but not run."""
+    machine = Machine()
+    machine.__dict__["gpu"] = dataclasses.replace(MACHINE.gpu, **changes)
+    return machine
+
+
+def own_copy(name, path="mine.comp", old="", new=""):
+    source = catalog.find(name).source
+    assert old in source
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(source.replace(old, new) if old else source)
+    return path
+
+
+def made_up_row(**fields):
+    """Input for the code that reads rows."""
+    seconds = fields.get("seconds", 1e-3)
+    plain = {"rung": "tiled", "op": "gemm", "shape": (64, 64, 64), "dtype": "f32", "device": "Test GPU", "status": "ok"}
+    figures = {"seconds": seconds, "gflops": 1 / seconds, "gbps": 0.1 / seconds, "spread": 0.01, "latency": 2 * seconds}
+    return Row(**plain | figures | {"sum_dtype": "f32", "device_kind": "gpu"} | fields)
+
+
+def environment(**changes):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | changes
+
+
+def python(*arguments, **variables):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=600)

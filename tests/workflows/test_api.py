@@ -1,0 +1,179 @@
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import harness
+from harness.backends.vulkan import bridge
+from harness.backends.vulkan.info import MatrixShape
+from harness.workflows import api
+from harness.workflows.choice import choose
+from tests.support import gemm_problem, machine_with, own_copy
+
+RANDOM = np.random.default_rng(0)
+A, B, C = (RANDOM.standard_normal(shape, np.float32) for shape in ((5, 3), (3, 7), (5, 7)))
+RUNGS = ["auto", "tiled", "cpu_blocked", "numpy"]
+
+
+def close(got, expected, tolerance=1e-5):
+    assert got.shape == np.shape(expected)
+    np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
+    return True
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+def test_full_gemm_gives_a_new_array_and_changes_none(rung):
+    before = C.copy()
+    result = harness.gemm(A, B, C, alpha=0.7, beta=1.3, rung=rung)
+    assert close(result, 0.7 * A @ B + 1.3 * C)
+    assert (result.dtype, result.flags.owndata or result.base.flags.owndata, result.flags.c_contiguous) == (
+        np.float32,
+        True,
+        True,
+    )
+    assert (before == C).all()
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+def test_what_blas_leaves_unread_may_hold_nan(rung):
+    assert close(harness.gemm(A, B, C * np.nan, rung=rung), A @ B)
+    assert close(harness.gemm(A * np.nan, B, C, alpha=0, beta=2, rung=rung), 2 * C)
+    assert close(harness.gemm(A[:, :0], B[:0], C, beta=2, rung=rung), 2 * C)
+    assert harness.gemm(A[:0], B, rung=rung).shape == (0, 7)
+
+
+VIEWS = [
+    lambda x: x,
+    np.asfortranarray,
+    lambda x: x.swapaxes(-1, -2).copy().swapaxes(-1, -2),
+    lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    lambda x: x[..., ::-1, :].copy()[..., ::-1, :],
+    lambda x: x.astype(">f4"),
+]
+BATCHES = [((), ()), ((3,), (3,)), ((3,), ()), ((), (2,)), ((1,), (2,)), ((2,), (1,)), ((0,), ()), ((1,), ())]
+
+
+@settings(max_examples=80)
+@given(st.tuples(*[st.integers(0, 20)] * 3), *map(st.sampled_from, (VIEWS, VIEWS, BATCHES, RUNGS)))
+def test_any_strides_and_batches_agree_with_numpy(shape, view_a, view_b, batches, rung):
+    (m, n, k), random = shape, np.random.default_rng(1)
+    a, b = (
+        random.standard_normal((*batches[0], m, k), np.float32),
+        random.standard_normal((*batches[1], k, n), np.float32),
+    )
+    assert close(harness.gemm(view_a(a), view_b(b), rung=rung), a @ b)
+
+
+def test_a_transposed_view_takes_the_transposed_path():
+    assert api._gemm_problem(B.T, A.T).options == {"trans_a": True, "trans_b": True}
+
+
+@pytest.mark.parametrize("device", [None, 0])
+@pytest.mark.parametrize(
+    ("dtype", "result", "tolerance"),
+    [
+        (np.float64, np.float64, 1e-14),
+        (np.float16, np.float32, 1e-6),
+        (ml_dtypes.bfloat16, np.float32, 1e-6),
+        (np.int8, np.int32, 0),
+    ],
+)
+def test_auto_keeps_the_arrays_precision(dtype, result, tolerance, device):
+    a, b = ((RANDOM.uniform(0, 99, shape)).astype(dtype) for shape in ((9, 11), (11, 13)))
+    got = harness.gemm(a, b, device=device)
+    assert got.dtype == result
+    assert close(got, a.astype(np.float64) @ b.astype(np.float64), tolerance)
+
+
+def test_a_named_rung_rounds_to_its_own_type():
+    got = harness.gemm(A, B, rung="coopmat_naive")
+    assert close(got, A.astype(np.float16).astype(np.float32) @ B.astype(np.float16).astype(np.float32), 1e-6)
+
+
+def test_a_path_bias_and_activation(tmp_path):
+    assert close(harness.gemm(A, B, rung=tmp_path / own_copy("naive")), A @ B)
+    assert close(harness.gemm(A, B, bias=C[0], activation="relu"), np.maximum(A @ B + C[0], 0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "units", "expected"),
+    [
+        ((4096, 4096, 4096), "f32", True, "pipelined"),
+        ((4096, 4096, 4096), "f16", True, "coopmat_tiled"),
+        ((4096, 4096, 4096), "f16", False, "pipelined"),
+        ((64, 64, 64), "f16", False, "tiled"),
+        ((512, 512, 512), "f64", True, "register_tiled"),
+        ((4096, 4, 4096), "f16", True, "gemv"),
+        ((128, 128, 8192), "f32", True, "split_k"),
+    ],
+)
+def test_auto_on_a_gpu(shape, dtype, units, expected):
+    shapes = (MatrixShape(16, 16, 16, "f16", "f16", "f32"),) * units
+    sizes = dict.fromkeys(("subgroup_size", "min_subgroup_size", "max_subgroup_size"), 32)
+    machine = machine_with(name="Card", kind="discrete GPU", matrix_shapes=shapes, max_buffer_bytes=2**31, **sizes)
+    assert choose(gemm_problem(*shape, dtype), "auto", machine)[0].name == expected
+
+
+@pytest.mark.parametrize(
+    ("error", "words", "arguments", "named"),
+    [
+        (ValueError, "3 columns, and b has 5 rows", (A, A), {}),
+        (ValueError, "must be a matrix", (A[0], B), {}),
+        (ValueError, "batch of 2, and b of 3", (np.stack([A] * 2), np.stack([B] * 3)), {}),
+        (ValueError, "c has the shape", (A, B, A), {"beta": 1}),
+        (ValueError, "c is needed", (A, B), {"beta": 1}),
+        (ValueError, "finite", (A, B), {"alpha": np.inf}),
+        (ValueError, "did you mean 'tiled'", (A, B), {"rung": "tilled"}),
+        (ValueError, "computes add", (A, B), {"rung": "add/naive"}),
+        (ValueError, "activation", (A, B), {"activation": "swish"}),
+        (ValueError, "4 GiB", (np.broadcast_to(A[:1, :1], (10**5,) * 2),) * 2, {}),
+        (TypeError, "int64", (A.astype(int), B), {}),
+        (TypeError, "complex", (A, B * 1j), {}),
+        (TypeError, "type", (None, B), {}),
+        (TypeError, "a is int8 and b is float32", (A.astype(np.int8), B), {}),
+        (TypeError, "takes u8s8", (A, B), {"rung": "avx512_vnni"}),
+        (TypeError, "c is int32", (A, B, C.astype(np.int32)), {"beta": 1}),
+        (TypeError, "real number", (A, B), {"alpha": "2"}),
+        (TypeError, "name or a path", (A, B), {"rung": 3}),
+    ],
+)
+def test_a_wrong_argument_raises_clearly(error, words, arguments, named):
+    with pytest.raises(error, match=words):
+        harness.gemm(*arguments, **named)
+
+
+@pytest.mark.parametrize("rung", ["auto", "naive", "add/vectorized"])
+def test_add(rung):
+    assert (harness.add(C.T, C.T[::-1], rung=rung) == C.T + C.T[::-1]).all()
+    assert harness.add(C[:0], C[:0], rung=rung).shape == (0, 7)
+    assert harness.add(C.astype(np.float16), C.astype(np.float16)).dtype == np.float16
+    with pytest.raises(ValueError, match="shapes must be equal"):
+        harness.add(A, B, rung=rung)
+
+
+def test_a_thousand_calls_keep_no_device_object_and_no_array():
+    def alive():
+        gc.collect()
+        kinds = (bridge.Buffer, bridge.Pipeline, bridge.Program)
+        objects = gc.get_objects()
+        arrays = sum(isinstance(x, np.ndarray) for each in objects for x in gc.get_referents(each))
+        return sum(isinstance(each, kinds) for each in objects), arrays
+
+    harness.gemm(A, B, rung="tiled")
+    before = alive()
+    for size in range(1000):
+        harness.gemm(A[: 1 + size % 5], B, rung="tiled")
+    assert alive() == before
+
+
+def test_calls_from_several_threads_and_results_that_outlive_later_calls():
+    def job(number):
+        return harness.gemm(A * number, B, rung=[*RUNGS, "naive"][number % 5])
+
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(job, range(120)))
+    assert all(close(result, number * A @ B, 1e-4) for number, result in enumerate(results))
