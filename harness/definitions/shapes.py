@@ -114,6 +114,8 @@ def read_shapes(path: Path, op: type[Problem]) -> list[Request]:
         if list(map(_plain, row)) == names:  # two exports, one below the other
             continue
         try:
+            if {"total", "totals", "sum"} & {_plain(cell) for cell in row[:1]}:
+                raise BadInput("this looks like a row of totals, not a shape; remove or rename it")
             if any(row[len(names) :]):
                 raise BadInput(f"{len(row)} cells under {len(names)} columns; quote a cell that holds {separator!r}")
             cells = dict(zip(names, row, strict=False))

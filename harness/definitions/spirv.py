@@ -67,7 +67,7 @@ class Module:
         self.code = code
         self.capabilities: list[str] = []
         self._results: dict[str, list[str]] = {}  # id -> opcode and operands, in order of definition
-        self._names: dict[str, str] = {}
+        self._names: list[tuple[str, str]] = []  # (id, name): `const uint A = B` gives one id two names
         self._decorations: dict[str, dict[str, int]] = {"SpecId": {}, "Binding": {}, "DescriptorSet": {}}
         self._offsets: dict[tuple[str, int], int] = {}
         self._local_size: list[str] = []
@@ -80,7 +80,7 @@ class Module:
                 case ["OpCapability", name]:
                     self.capabilities.append(name)
                 case ["OpName", target, name]:
-                    self._names[target] = name.strip('"')
+                    self._names.append((target, name.strip('"')))
                 case ["OpDecorate", target, kind, value] if kind in self._decorations:
                     self._decorations[kind][target] = int(value)
                 case ["OpMemberDecorate", target, member, "Offset", value]:
@@ -91,7 +91,7 @@ class Module:
         ids = self._decorations["SpecId"]
         if any(number > MAX_CONSTANT_ID or self._bytes(self._results[r][1], {}) > 4 for r, number in ids.items()):
             raise BadInput(f"specialization constants must be 32 bits wide, with ids up to {MAX_CONSTANT_ID}")
-        self.constant_ids = {self._names[r]: number for r, number in ids.items() if r in self._names}
+        self.constant_ids = {name: ids[r] for r, name in dict(reversed(self._names)).items() if r in ids}
         self.workgroup_ids = [ids.get(size) for size in self._local_size]
         self.defaults = {number: self._literal(result) for result, number in ids.items()}
         self.bindings = set(self._decorations["Binding"].values())
@@ -137,7 +137,7 @@ class Module:
                 try:
                     value = OPERATIONS[operands[1]](*arguments)
                 except ZeroDivisionError:
-                    raise BadInput(f"{self._names.get(result, 'a constant')} divides by zero") from None
+                    raise BadInput(f"{dict(self._names).get(result, 'a constant')} divides by zero") from None
                 except TypeError:  # arithmetic on vectors, which sizes nothing
                     continue
                 unsigned = self._results[operands[0]] == ["OpTypeInt", "32", "0"]
@@ -169,7 +169,7 @@ class Module:
 
     def named_values(self, given: Mapping[int, int]) -> dict[str, int]:
         values = self._values(given)
-        return {name: int(values[r]) for r, name in self._names.items() if isinstance(values.get(r), int)}
+        return {name: int(values[r]) for r, name in self._names if isinstance(values.get(r), int)}
 
     def specialize(self, given: Mapping[int, int]) -> Specialized:
         """`given` maps constant ids to values."""

@@ -41,6 +41,12 @@ int gl_record_dispatch(gl_program *program, gl_pipeline *pipeline, const char *p
 int gl_record_copy(gl_program *program, gl_buffer *from, gl_buffer *to, uint32_t bytes);
 // A barrier that orders only shaders is cheaper than one that orders copies too.
 int gl_record_barrier(gl_program *program, int shaders_only);
+// Small transfers can ride in a program, through the device's mailbox: 4 MiB of host memory that gl_write
+// and gl_read also use.
+char *gl_mailbox(gl_device *device);
+int gl_record_transfer(gl_program *program, gl_buffer *buffer, uint32_t mailbox_offset, uint32_t bytes, int upload);
+// Drops what was recorded, to record again. Not for a program with timestamps.
+int gl_program_clear(gl_program *program);
 int gl_record_timestamp(gl_program *program, uint32_t index);
 // Waits for the end, and fills `ticks` with one raw value for each timestamp.
 int gl_program_run(gl_program *program, uint64_t *ticks);

@@ -32,11 +32,9 @@ void openWindows(Device &device) {
 
 static void startCopy(Window &window, vk::Buffer from, vk::Buffer to, vk::BufferCopy region) {
     window.sequence->evalAsync(std::make_shared<Commands>([=](const vk::CommandBuffer &commands) {
-        using Stage = vk::PipelineStageFlagBits;
-        const vk::MemoryBarrier toHost(vk::AccessFlagBits::eTransferWrite, vk::AccessFlagBits::eHostRead);
         fullBarrier(commands);
         commands.copyBuffer(from, to, region);
-        commands.pipelineBarrier(Stage::eTransfer, Stage::eHost, {}, toHost, {}, {});
+        hostBarrier(commands);
     }));
 }
 

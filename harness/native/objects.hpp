@@ -78,6 +78,13 @@ inline void fullBarrier(const vk::CommandBuffer &commands) {
     commands.pipelineBarrier(Stage::eAllCommands, Stage::eAllCommands, {}, barrier, {}, {});
 }
 
+// What copies wrote becomes visible to the host.
+inline void hostBarrier(const vk::CommandBuffer &commands) {
+    using Stage = vk::PipelineStageFlagBits;
+    const vk::MemoryBarrier barrier(vk::AccessFlagBits::eTransferWrite, vk::AccessFlagBits::eHostRead);
+    commands.pipelineBarrier(Stage::eTransfer, Stage::eHost, {}, barrier, {}, {});
+}
+
 inline thread_local std::string lastError;
 inline thread_local VkResult firstFailure = VK_SUCCESS; // set by patches.cpp
 

@@ -92,6 +92,24 @@ int gl_record_copy(gl_program *program, gl_buffer *from, gl_buffer *to, uint32_t
     });
 }
 
+char *gl_mailbox(gl_device *owner) { return owner->device->windows[0].data; }
+
+int gl_record_transfer(gl_program *program, gl_buffer *buffer, uint32_t offset, uint32_t bytes, int upload) {
+    return status([&] {
+        const vk::Buffer mailbox = *program->device->windows[0].buffer;
+        program->record([=, tensor = buffer->tensor](const vk::CommandBuffer &commands) {
+            const vk::Buffer own = tensor->constructDescriptorBufferInfo().buffer;
+            if (upload) return commands.copyBuffer(mailbox, own, vk::BufferCopy(offset, 0, bytes));
+            commands.copyBuffer(own, mailbox, vk::BufferCopy(0, offset, bytes));
+            hostBarrier(commands);
+        });
+    });
+}
+
+int gl_program_clear(gl_program *program) {
+    return status([&] { program->sequence->clear(); });
+}
+
 static void shaderBarrier(const vk::CommandBuffer &commands) {
     using Access = vk::AccessFlagBits;
     const auto stage = vk::PipelineStageFlagBits::eComputeShader;

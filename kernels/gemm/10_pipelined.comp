@@ -143,15 +143,14 @@ void startTiles(uint batch, uint row0, uint col0, uint k0) {
     }
 }
 
-// Past the first `terms`, zeros. Stored rows are padded with zeros to whole quads.
-void fetchTiles(uint terms) {
-    [[unroll]] for (uint i = 0; i < QUADS_A; i++) nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i]] : vec4(0);
-    [[unroll]] for (uint i = 0; i < QUADS_B; i++) nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i]] : vec4(0);
-}
-
-void advance() {
-    [[unroll]] for (uint i = 0; i < QUADS_A; i++) fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
-    [[unroll]] for (uint i = 0; i < QUADS_B; i++) fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
+// The tiles that are k0 terms from the start; past their first `terms`, zeros. Stored rows are padded with
+// zeros to whole quads.
+void fetchTiles(uint k0, uint terms) {
+    uint onA = offset(uvec2(0, k0), lda / 4, !TRANS_A), onB = offset(uvec2(0, k0), ldb / 4, TRANS_B);
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++)
+        nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i] + onA] : vec4(0);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++)
+        nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i] + onB] : vec4(0);
 }
 
 void stageTiles(uint side) {
@@ -179,8 +178,7 @@ void multiply(uint slot) {
 // The terms that do not fill two tiles, with tests and with no overlap.
 void addRaggedTerms(uint count) {
     [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
-        fetchTiles(count - k0);
-        advance();
+        fetchTiles(k0, count - k0);
         stageTiles(0);
         barrier();
         [[dont_unroll]] for (uint k = 0; k < BK; k++) {
@@ -193,16 +191,14 @@ void addRaggedTerms(uint count) {
 
 // `count` is a multiple of 2 * BK. The last fetch repeats the one before, which is cheaper than a branch.
 void addWholeTerms(uint count) {
-    fetchTiles(BK);
-    advance();
+    fetchTiles(0, BK);
     stageTiles(0);
     barrier();
     readOperands(0, 0, 0);
     [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += 2 * BK)
         [[unroll]] for (uint turn = 0; turn < 2; turn++) {
             uint side = turn * SIDE;
-            fetchTiles(BK);
-            if (k0 + (turn + 2) * BK < count) advance();
+            fetchTiles(min(k0 + (turn + 1) * BK, count - BK), BK);
             [[unroll]] for (uint k = 0; k < BK; k++) {
                 if (k + 1 < BK) {
                     readOperands((k + 1) % 2, side, k + 1);

@@ -13,24 +13,24 @@ constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "
                "WM * WN <= 256 * SUBGROUP_SIZE", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
                "CM * PATCH % (4 * SUBGROUP_SIZE) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0",
-               "1 <= DEPTH <= 3", "COVER <= 4", "STRIPE > 0"]
+               "1 <= UNROLL <= 8", "COVER <= 4", "STRIPE > 0"]
 fallbacks = [{ BK = 64 }, { BM = 32, BN = 32, BK = 16, WM = 16, WN = 16 },
-             { BM = 64, BN = 64, WM = 32, WN = 32 }, { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 }]
+             { BM = 64, BN = 64, WM = 32, WN = 32 }, { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 },
+             { BM = 64, BN = 32, WM = 32, WN = 32 }]
 auto = "M * N * BATCH >= 2048 * 1024 and min(M, N) > 8"
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"
-EDGES = "M % BM != 0 or N % BN != 0 or K % (DEPTH * BK) != 0 or K == 0"
+EDGES = "M % BM != 0 or N % BN != 0 or K % (UNROLL * BK) != 0 or K == 0"
 
 [tune]
-BM = [64, 128, 256]
-BN = [64, 128, 256]
+BM = [32, 64, 128, 256]
+BN = [32, 64, 128, 256]
 BK = [32, 64, 128]
-WM = [32, 64, 128]
-WN = [32, 64]
-DEPTH = [1, 2]
-EARLY = [0, 1]
-COVER = [0, 1, 2, 3]
+WM = [16, 32, 64]
+WN = [16, 32, 64]
+UNROLL = [1, 2, 4]
+COVER = [0, 1, 2, 3, 4]
 STRIPE = [1, 4, 8, 16]
 */
 #extension GL_EXT_bfloat16 : enable
@@ -65,9 +65,8 @@ layout(constant_id = 11) const uint WN = 64;
 layout(constant_id = 12) const uint PAD = 1;      // chunks added to each shared row
 layout(constant_id = 13) const bool EDGES = true; // false when every tile is whole
 layout(constant_id = 14) const uint CHUNK = 8;    // elements in a uvec4
-layout(constant_id = 15) const uint DEPTH = 1;    // pairs of tiles that wait in registers
-layout(constant_id = 16) const bool EARLY = true; // request the next before the second barrier, not after it
-layout(constant_id = 17) const uint COVER = 2;    // quarters of the last step's multiplies that go between the barriers
+layout(constant_id = 15) const uint UNROLL = 1;   // tiles in one turn of the loop
+layout(constant_id = 17) const uint COVER = 3;    // quarters of the last step's multiplies that go between the barriers
 layout(constant_id = 18) const uint STRIPE = 8;   // rows of tiles that run together
 const uint RELU = 1, GELU = 2;
 layout(constant_id = 20) const bool BIAS = false;
@@ -156,7 +155,7 @@ uvec2 own(uint i, uint width) {
 }
 
 // The next tiles, on their way from global to shared memory, and where each of their chunks comes from.
-uvec4 nextA[DEPTH][CHUNKS_A], nextB[DEPTH][CHUNKS_B];
+uvec4 nextA[CHUNKS_A], nextB[CHUNKS_B];
 uint fromA[CHUNKS_A], fromB[CHUNKS_B];
 
 // A row or column past the edge reads the last one again. Its sums are never stored, so it needs no test.
@@ -174,24 +173,24 @@ void startTiles(uint batch, uint row0, uint col0, uint k0) {
 }
 
 // Past the first `terms`, zeros. Stored rows are padded with zeros to whole chunks.
-void fetchTiles(uint slot, uint terms, bool advance) {
+void fetchTiles(uint terms, bool advance) {
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
         uint k = TRANS_A ? own(i, WIDTH_A).x : own(i, WIDTH_A).y * CHUNK;
-        nextA[slot][i] = terms >= BK || k < terms ? A[fromA[i]] : uvec4(0);
+        nextA[i] = terms >= BK || k < terms ? A[fromA[i]] : uvec4(0);
         fromA[i] += !advance ? 0 : TRANS_A ? BK * (lda / CHUNK) : BK / CHUNK;
     }
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
         uint k = TRANS_B ? own(i, WIDTH_B).y * CHUNK : own(i, WIDTH_B).x;
-        nextB[slot][i] = terms >= BK || k < terms ? B[fromB[i]] : uvec4(0);
+        nextB[i] = terms >= BK || k < terms ? B[fromB[i]] : uvec4(0);
         fromB[i] += !advance ? 0 : TRANS_B ? BK / CHUNK : BK * (ldb / CHUNK);
     }
 }
 
-void stageTiles(uint slot) {
+void stageTiles() {
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
-        tiles[TILE_A + own(i, WIDTH_A).x * PITCH_A + own(i, WIDTH_A).y] = nextA[slot][i];
+        tiles[TILE_A + own(i, WIDTH_A).x * PITCH_A + own(i, WIDTH_A).y] = nextA[i];
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
-        tiles[TILE_B + own(i, WIDTH_B).x * PITCH_B + own(i, WIDTH_B).y] = nextB[slot][i];
+        tiles[TILE_B + own(i, WIDTH_B).x * PITCH_B + own(i, WIDTH_B).y] = nextB[i];
 }
 
 uint x, y; // this subgroup's first column and row inside the tile
@@ -217,11 +216,11 @@ void multiply(uint slot, uint from, uint to) {
             [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = coopMatMulAdd(a[slot][i], b[slot][j], sums[i][j]);
 }
 
-// The terms that do not fill DEPTH tiles, with tests and with no overlap.
+// The terms that do not fill UNROLL tiles, with tests and with no overlap.
 void addRaggedTerms(uint count) {
     [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
-        fetchTiles(0, count - k0, true);
-        stageTiles(0);
+        fetchTiles(count - k0, true);
+        stageTiles();
         barrier();
         [[dont_unroll]] for (uint k = 0; k < BK; k += CK) {
             readFragments(0, k);
@@ -231,27 +230,25 @@ void addRaggedTerms(uint count) {
     }
 }
 
-// `count` is a multiple of DEPTH * BK. The last fetches repeat the one before, which is cheaper than a branch.
+// `count` is a multiple of UNROLL * BK. The last fetches repeat the one before, which is cheaper than a branch.
 void addWholeTerms(uint count) {
-    fetchTiles(0, BK, BK < count);
-    stageTiles(0);
-    [[unroll]] for (uint slot = 0; slot < DEPTH; slot++) fetchTiles(slot, BK, (slot + 2) * BK < count);
+    fetchTiles(BK, BK < count);
+    stageTiles();
+    fetchTiles(BK, 2 * BK < count);
     barrier();
     readFragments(0, 0);
-    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += DEPTH * BK)
-        [[unroll]] for (uint slot = 0; slot < DEPTH; slot++) {
+    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += UNROLL * BK)
+        [[unroll]] for (uint turn = 0; turn < UNROLL; turn++) {
             [[unroll]] for (uint step = 0; step + 1 < STEPS; step++) {
                 readFragments((step + 1) % 2, (step + 1) * CK);
                 multiply(step % 2, 0, 4);
             }
-            bool more = k0 + (slot + DEPTH + 2) * BK < count;
             barrier(); // the last step's fragments are in registers, so the tiles may be replaced
-            stageTiles(slot);
-            if (EARLY) fetchTiles(slot, BK, more);
+            stageTiles();
+            fetchTiles(BK, k0 + (turn + 3) * BK < count);
             multiply(1, 0, COVER);
             barrier();
             readFragments(0, 0);
-            if (!EARLY) fetchTiles(slot, BK, more);
             multiply(1, COVER, 4);
         }
     barrier();
@@ -295,7 +292,7 @@ void main() {
     [[unroll]] for (uint i = 0; i < WM / CM; i++)
         [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = FragmentC(0);
 
-    uint ragged = EDGES ? K % (DEPTH * BK) : 0;
+    uint ragged = EDGES ? K % (UNROLL * BK) : 0;
     if (EDGES) {
         startTiles(group.z, row0, col0, K - ragged);
         addRaggedTerms(ragged);

@@ -40,6 +40,7 @@ def test_options_in_columns():
     [
         ("", "no row that names"),
         ("rows,cols\n1,2\n", "no row that names"),
+        ("layer,M,N,K\na,1,2,3\nTotal,1,2,3\n", "totals"),
         ("M,N,K\n", "holds 0 shapes"),
         ("M,N,K,m\n1,2,3,4\n", "two columns named m"),
         ("M,N,K\n1,2\n", ":2: '' is not a size"),

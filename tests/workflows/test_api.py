@@ -107,7 +107,8 @@ def test_a_path_bias_and_activation(tmp_path):
         ((4096, 4096, 4096), "f16", False, "pipelined"),
         ((64, 64, 64), "f16", False, "tiled"),
         ((512, 512, 512), "f64", True, "register_tiled"),
-        ((4096, 4, 4096), "f16", True, "gemv"),
+        ((4096, 4, 4096), "f32", True, "gemv"),
+        ((4096, 8, 4096), "f16", True, "coopmat_gemv"),
         ((128, 128, 8192), "f32", True, "split_k"),
     ],
 )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from harness.backends.native import bridge, ffi
 from harness.definitions.precision import Array
 from harness.errors import KernelFailure, LadderError, TooLarge
@@ -46,6 +48,11 @@ class Instance:
 class LogicalDevice:
     def __init__(self, instance: Instance, index: int, queue_family: int) -> None:
         self.handle = _owned(bridge().gl_device_new(instance.handle, index, queue_family))
+
+    def mailbox(self, nbytes: int) -> Array:
+        """Host memory that a program can copy from and to. The next transfer of any kind overwrites it."""
+        memory: Any = ffi.buffer(bridge().gl_mailbox(self.handle), nbytes)
+        return np.frombuffer(memory, np.uint8)
 
 
 class Buffer:
@@ -107,6 +114,13 @@ class Program:
 
     def copy(self, source: Buffer, target: Buffer, nbytes: int) -> None:
         _done(self._library.gl_record_copy(self._handle, source.handle, target.handle, nbytes))
+
+    def transfer(self, buffer: Buffer, offset: int, nbytes: int, upload: bool) -> None:
+        """From or to the device's mailbox."""
+        _done(self._library.gl_record_transfer(self._handle, buffer.handle, offset, nbytes, upload))
+
+    def clear(self) -> None:
+        _done(self._library.gl_program_clear(self._handle))
 
     def barrier(self, shaders_only: bool = False) -> None:
         _done(self._library.gl_record_barrier(self._handle, shaders_only))

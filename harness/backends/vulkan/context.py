@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from harness.backends.base import FLUSH_BYTES
-from harness.backends.vulkan.bridge import Buffer, LogicalDevice, Pipeline
+from harness.backends.vulkan.bridge import Buffer, LogicalDevice, Pipeline, Program
 from harness.backends.vulkan.discovery import vulkan
 from harness.backends.vulkan.info import DeviceInfo
 from harness.backends.vulkan.launch import Launch, Pass
@@ -54,6 +54,11 @@ class Context:
         """Copying one to the other flushes the caches."""
         return Buffer(self.device, FLUSH_BYTES // 2), Buffer(self.device, FLUSH_BYTES // 2)
 
+    @functools.cached_property
+    def errand(self) -> Program:
+        """Recorded anew for each run that is not timed, which is cheaper than making a program."""
+        return Program(self.device)
+
     def borrow(self, sizes: Sequence[int]) -> Workspace:
         workspace, self._idle = self._idle, None
         if workspace and workspace.holds(sizes):
@@ -68,7 +73,7 @@ class Context:
     def forget(self) -> None:
         """After a failure the device may be lost, so the next job opens a new one."""
         self._idle = None
-        for name in ("device", "ballast"):
+        for name in ("device", "ballast", "errand"):
             self.__dict__.pop(name, None)
 
     def require_silence(self) -> None:

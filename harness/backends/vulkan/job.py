@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,6 +15,8 @@ from harness.definitions.precision import Array
 from harness.definitions.problem import Problem
 from harness.definitions.timing import tick_seconds
 from harness.errors import KernelFailure
+
+SMALL_BYTES = 256 << 10
 
 # The names that NVIDIA's, AMD's and Intel's drivers give their statistics.
 STATISTICS = {
@@ -39,12 +42,21 @@ class VulkanJob:
         )
         self._first_output, self._addresses = first, workspace.addresses
         self._pipelines = [workspace.pipeline(launch, one) for one in launch.passes]
+        # A small problem's transfers ride along with its run: one submit, where there would be seven.
+        self._small = sum(layout.nbytes for layout in problem.layouts) <= SMALL_BYTES
+        self._unsent: dict[int, Array] = {}
+        self._known: dict[int, Array] = {}  # what the device's buffers hold, or will once sent
         self._timed: tuple[object, Program] | None = None
 
     def write(self, index: int, data: Array) -> None:
-        self._buffers[index].write(data)
+        if self._small:
+            self._unsent[index] = self._known[index] = data.copy()
+        else:
+            self._buffers[index].write(data)
 
     def read(self, index: int) -> Array:
+        if index in self._known:
+            return self._known[index]
         data = np.empty(self._problem.layouts[index].nbytes, np.uint8)
         self._buffers[index].read_into(data)
         return data
@@ -55,16 +67,27 @@ class VulkanJob:
                 program.dispatch(pipeline, push, groups)
             program.barrier(shaders_only=True)
 
-    @functools.cached_property
-    def _once(self) -> Program:
-        program = Program(self._context.device)
-        program.barrier()
-        self._record(program)
-        return program
-
     def run(self) -> None:
-        if not self._problem.is_empty:
-            self._once.run()
+        if self._problem.is_empty:
+            return
+        sizes = [layout.nbytes for layout in self._problem.layouts] if self._small else []
+        starts = [0, *itertools.accumulate(sizes)]
+        program, mailbox = self._context.errand, self._context.device.mailbox(starts[-1])
+        try:
+            program.barrier()
+            for index, data in self._unsent.items():
+                mailbox[starts[index] : starts[index + 1]] = data
+                program.transfer(self._buffers[index], starts[index], sizes[index], upload=True)
+            program.barrier()
+            self._record(program)
+            program.barrier()
+            for index, size in enumerate(sizes):
+                program.transfer(self._buffers[index], starts[index], size, upload=False)
+            program.run()
+        finally:
+            program.clear()
+        self._unsent = {}
+        self._known = {index: mailbox[starts[index] : starts[index + 1]].copy() for index in range(len(sizes))}
 
     @functools.cached_property
     def _saved_output(self) -> Buffer:
@@ -91,6 +114,9 @@ class VulkanJob:
         return program
 
     def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        for index, data in self._unsent.items():
+            self._buffers[index].write(data)
+        self._unsent, self._known = {}, {}
         if self._timed is None or self._timed[0] != (repeats, samples, cold):
             self._timed = (repeats, samples, cold), self._timed_program(repeats, samples, cold)
         ticks, info = self._timed[1].run(), self._context.info
