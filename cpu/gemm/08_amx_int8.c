@@ -100,19 +100,16 @@ static void pack_b(input *restrict panels, const input *restrict b, struct steps
 struct target {
     sum *c;
     int64_t pitch, rows, cols;
-    sum beta; // 0 or 1
+    sum beta;        // 0 or 1
+    const sum *next; // where those of the next micro-kernel go
 };
 
-static void store_edge(struct target to, const sum cells[TM][TN]) {
+static void store_cells(struct target to, const sum cells[TM][TN]) {
     for (int64_t i = 0; i < to.rows; i++)
         for (int64_t j = 0; j < to.cols; j++) {
             sum *cell = to.c + i * to.pitch + j;
             *cell = to.beta == 0 ? cells[i][j] : (sum)((uint32_t)cells[i][j] + *cell);
         }
-}
-
-static inline void store(struct target to, sum *c, __m512i sums) {
-    _mm512_storeu_si512(c, to.beta == 0 ? sums : _mm512_add_epi32(sums, _mm512_loadu_si512(c)));
 }
 
 // All eight tile registers as 16 rows of 64 bytes: 0 to 3 hold sums, 4 and 5 hold A, 6 and 7 hold B.
@@ -125,17 +122,29 @@ static void configure_tiles(void) {
     _tile_loadconfig(&shapes);
 }
 
-// One strip of A times one panel of B. While it runs, its cells of C and `lines` at `ahead` come into cache.
+// One strip of A times one panel of B. While it runs, the next cells of C and `lines` at `ahead` come into cache.
 static inline void micro_kernel(const input *a, const input *b, int64_t depth, struct target to, const char *ahead,
                                 int64_t lines) {
     enum { ROW_A = PITCH * sizeof(input), ROW_B = TN * GROUP * sizeof(input) };
     const int64_t turns = depth / K_UNIT, rows_a_turn = ceil_div(TM, turns + 1),
                   lines_a_turn = ceil_div(lines, turns + 1);
     __asm__ volatile("" ::: "memory"); // GCC does not know that a tile load reads what packing wrote
-    _tile_zero(0);
-    _tile_zero(1);
-    _tile_zero(2);
-    _tile_zero(3);
+
+    // When C needs no scaling, the tiles load and store it themselves, and the unit never waits for vector code.
+    const int whole = to.rows == TM && to.cols == TN;
+    const int direct = whole;
+    const int64_t row_c = to.pitch * sizeof(sum);
+    if (direct && to.beta != 0) {
+        _tile_loadd(0, to.c, row_c);
+        _tile_loadd(1, to.c + 16, row_c);
+        _tile_loadd(2, to.c + 16 * to.pitch, row_c);
+        _tile_loadd(3, to.c + 16 * to.pitch + 16, row_c);
+    } else {
+        _tile_zero(0);
+        _tile_zero(1);
+        _tile_zero(2);
+        _tile_zero(3);
+    }
     for (int64_t k = 0, row = 0, line = 0; k < depth; k += K_UNIT) {
         _tile_loadd(4, a + k, ROW_A);
         _tile_stream_loadd(6, b + k * TN, ROW_B); // B passes through L1 without pushing A out
@@ -147,23 +156,25 @@ static inline void micro_kernel(const input *a, const input *b, int64_t depth, s
         _tile_dpbusd(3, 5, 7);
 
         for (const int64_t end = min(row + rows_a_turn, to.rows); row < end; row++) {
-            __builtin_prefetch(to.c + row * to.pitch, 0, 2);
-            __builtin_prefetch(to.c + row * to.pitch + LANES, 0, 2);
+            __builtin_prefetch(to.next + row * to.pitch, 0, 2);
+            __builtin_prefetch(to.next + row * to.pitch + LANES, 0, 2);
         }
         for (const int64_t end = line + lines_a_turn; line < end; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
     }
 
+    if (direct) {
+        _tile_stored(0, to.c, row_c);
+        _tile_stored(1, to.c + 16, row_c);
+        _tile_stored(2, to.c + 16 * to.pitch, row_c);
+        _tile_stored(3, to.c + 16 * to.pitch + 16, row_c);
+        return;
+    }
     _Alignas(64) sum cells[TM][TN];
     _tile_stored(0, &cells[0][0], sizeof cells[0]);
     _tile_stored(1, &cells[0][16], sizeof cells[0]);
     _tile_stored(2, &cells[16][0], sizeof cells[0]);
     _tile_stored(3, &cells[16][16], sizeof cells[0]);
-    if (to.rows == TM && to.cols == TN) {
-        for (int i = 0; i < TM; i++)
-            for (int j = 0; j < TN; j += LANES) store(to, to.c + i * to.pitch + j, _mm512_loadu_si512(&cells[i][j]));
-    } else {
-        store_edge(to, cells);
-    }
+    store_cells(to, cells);
 }
 
 // How many strips of one block of columns have been claimed. Each has a cache line to itself.
@@ -180,7 +191,9 @@ static void multiply_columns(const struct gemm *p, const input *packed_a, input 
     pack_b(packed_b, b, p->b, depth, cols);
     for (int64_t i; (i = strips->taken++ * TM) < rows;)
         for (int64_t j = 0; j < cols; j += TN) {
-            const struct target to = {c + i * p->c_row + j, p->c_row, min(TM, rows - i), min(TN, cols - j), beta};
+            const struct target to = {
+                c + i * p->c_row + j, p->c_row, min(TM, rows - i),
+                min(TN, cols - j),    beta,     j + TN < cols ? c + i * p->c_row + j + TN : c + (i + TM) * p->c_row};
             const char *ahead = (const char *)(packed_a + (i + TM) * PITCH) + j / TN * share * 64;
             micro_kernel(packed_a + i * PITCH, packed_b + j * padded, padded, to, ahead, share);
         }

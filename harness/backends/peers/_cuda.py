@@ -10,12 +10,12 @@ import numpy as np
 from harness.backends.base import FLUSH_BYTES, Device, Job, Plan
 from harness.backends.peers._peer import Host
 from harness.backends.peers._torch import torch_library
+from harness.backends.vulkan.info import NVIDIA
 from harness.definitions.layout import Layout
 from harness.definitions.precision import ELEMENTS, Array
 from harness.definitions.problem import Problem
 from harness.errors import KernelFailure, TooLarge, Unavailable
 
-NVIDIA = 0x10DE
 Bind = Callable[..., Callable[[], object]]  # (torch, *tensors) -> the launch
 
 

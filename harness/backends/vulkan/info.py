@@ -7,6 +7,7 @@ from typing import Any, Self
 from harness.backends.base import Device
 from harness.definitions.problem import MAX_BUFFER_BYTES
 
+NVIDIA = 0x10DE
 TYPES = ("other", "integrated GPU", "discrete GPU", "virtual GPU", "software driver")  # VkPhysicalDeviceType
 SUBGROUP_OPERATIONS = (
     "basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad",

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from harness.backends.vulkan.bridge import Buffer, Program
+from harness.backends.vulkan.clocks import hold_clocks
 from harness.backends.vulkan.context import Context, Workspace, context_for
 from harness.backends.vulkan.info import DeviceInfo
 from harness.backends.vulkan.launch import Launch
@@ -114,6 +115,7 @@ class VulkanJob:
         return program
 
     def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        hold_clocks(self._context.info)
         for index, data in self._unsent.items():
             self._buffers[index].write(data)
         self._unsent, self._known = {}, {}
