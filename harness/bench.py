@@ -23,6 +23,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--export", type=Path, metavar="FILE", help="also write the rows to a .csv or .json file")
     parser.add_argument("--only", action="store_true", help="leave out the CPU rungs and peers not named")
     parser.add_argument("--interleave", action="store_true", help="time the rungs in turn, for a noisy machine")
+    parser.add_argument("--label", default="", metavar="TEXT", help="a name for this run, kept in its rows")
     parser.add_argument("--force", action="store_true", help="measure again what is already stored")
     parser.add_argument("--list", action="store_true", help="list the rungs, and whether each can run here")
     options.add_problem(parser)
@@ -46,14 +47,14 @@ def run(args: Arguments) -> int:
     chosen = named or catalog.shipped(op.op)
     sweep = Sweep(
         machine,
-        Store(args.results),
+        Store(args.results, args.label),
         args.force,
         args.cold,
         max_seconds=args.max_seconds,
         tunings=options.tunings(args),
         interleave=args.interleave,
     )
-    beside = [(rung, args.dtype) for rung in chosen] if args.only else with_baselines(chosen, args.dtype, machine)
+    beside = with_baselines(chosen, args.dtype, machine, args.only)
     tasks = sweep.tasks(beside, requests, settings, chosen, must_fit=not (args.suite or args.shapes))
     results = list(output.tracked(sweep.run(tasks), [f"{task.row.rung} {task.row.problem}" for task in tasks]))
     rows = [result.row for result in results]

@@ -26,7 +26,7 @@ BN = [192, 384, 512, 768]
 #define TN 32
 #endif
 #ifndef BK // terms at a time: TM x BK of A stays in the L1 cache
-#define BK 768
+#define BK 1024
 #endif
 #ifndef BN // BK x BN of B stays in one core's L2 cache
 #define BN 256

@@ -20,13 +20,16 @@ BN = [128, 256, 512, 768]
 
 enum { TM = 32, TN = 32 }; // the micro-kernel's cells: 2 x 2 tiles of 16 x 16
 #ifndef BK                 // terms at a time
-#define BK 1024
+#define BK 2048
 #endif
 #ifndef BN // BK x BN of B stays in one core's L2 cache
-#define BN 384
+#define BN 256
 #endif
 #ifndef BM // BM x BK of A is shared by all threads
 #define BM 4096
+#endif
+#ifndef IN_PLACE // tiles take any pitch, so A need not be packed if its rows are whole and at most this many bytes apart
+#define IN_PLACE 4096
 #endif
 
 enum {
@@ -123,12 +126,11 @@ static void configure_tiles(void) {
     _tile_loadconfig(&shapes);
 }
 
-// One strip of A times one panel of B. While it runs, the next cells of C and `lines` at `ahead` come into cache.
-static inline void micro_kernel(const input *a, const input *b, int64_t depth, struct target to, const char *ahead,
-                                int64_t lines) {
-    enum { ROW_A = PITCH * sizeof(input), ROW_B = TN * GROUP * sizeof(input) };
-    const int64_t turns = depth / K_UNIT, rows_a_turn = ceil_div(TM, turns + 1),
-                  lines_a_turn = ceil_div(lines, turns + 1);
+// One strip of A times one panel of B. While it runs, the next cells of C and `lines` rows of A at `ahead` come into cache.
+static inline void micro_kernel(const input *a, int64_t pitch, const input *b, int64_t depth, struct target to,
+                                const input *ahead, int64_t lines) {
+    enum { ROW_B = TN * GROUP * sizeof(input) };
+    const int64_t turns = depth / K_UNIT, rows_a_turn = ceil_div(TM, turns + 1);
     __asm__ volatile("" ::: "memory"); // GCC does not know that a tile load reads what packing wrote
 
     // When C needs no scaling, the tiles load and store it themselves, and the unit never waits for vector code.
@@ -146,13 +148,13 @@ static inline void micro_kernel(const input *a, const input *b, int64_t depth, s
         _tile_zero(2);
         _tile_zero(3);
     }
-    for (int64_t k = 0, row = 0, line = 0; k < depth; k += K_UNIT) {
-        _tile_loadd(4, a + k, ROW_A);
+    for (int64_t k = 0, row = 0; k < depth; k += K_UNIT) {
+        _tile_loadd(4, a + k, pitch * sizeof *a);
         _tile_stream_loadd(6, b + k * TN, ROW_B); // B passes through L1 without pushing A out
         _tile_dpbf16ps(0, 4, 6);
         _tile_stream_loadd(7, b + k * TN + LANES * GROUP, ROW_B);
         _tile_dpbf16ps(1, 4, 7);
-        _tile_loadd(5, a + 16 * PITCH + k, ROW_A);
+        _tile_loadd(5, a + 16 * pitch + k, pitch * sizeof *a);
         _tile_dpbf16ps(2, 5, 6);
         _tile_dpbf16ps(3, 5, 7);
 
@@ -160,7 +162,7 @@ static inline void micro_kernel(const input *a, const input *b, int64_t depth, s
             __builtin_prefetch(to.next + row * to.pitch, 0, 2);
             __builtin_prefetch(to.next + row * to.pitch + LANES, 0, 2);
         }
-        for (const int64_t end = line + lines_a_turn; line < end; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
+        for (int64_t line = 0; line < lines; line++) __builtin_prefetch(ahead + line * pitch + k, 0, 2);
     }
 
     if (direct) {
@@ -184,11 +186,11 @@ struct counter {
 };
 
 // Packs `cols` columns of B, then multiplies them by strips of A until none is left to claim.
-static void multiply_columns(const struct gemm *p, const input *packed_a, input *packed_b, const input *b, sum *c,
-                             int64_t rows, int64_t cols, int64_t depth, sum beta, struct counter *strips) {
+static void multiply_columns(const struct gemm *p, const input *a, int64_t pitch, input *packed_b, const input *b,
+                             sum *c, int64_t rows, int64_t cols, int64_t depth, sum beta, struct counter *strips) {
     const int64_t padded = ceil_div(depth, K_UNIT) * K_UNIT;
-    // The next strip comes from far away, so each micro-kernel prefetches a share of its cache lines.
-    const int64_t share = ceil_div(TM * PITCH * sizeof *b / 64, ceil_div(cols, TN));
+    // The next strip comes from far away, so each micro-kernel prefetches a share of its rows.
+    const int64_t share = ceil_div(TM, ceil_div(cols, TN));
     pack_b(packed_b, b, p->b, depth, cols);
     for (int64_t i; (i = strips->taken++ * TM) < rows;)
         for (int64_t j = 0; j < cols; j += TN) {
@@ -199,8 +201,8 @@ static void multiply_columns(const struct gemm *p, const input *packed_a, input 
                                       p->alpha,
                                       beta,
                                       j + TN < cols ? c + i * p->c_row + j + TN : c + (i + TM) * p->c_row};
-            const char *ahead = (const char *)(packed_a + (i + TM) * PITCH) + j / TN * share * 64;
-            micro_kernel(packed_a + i * PITCH, packed_b + j * padded, padded, to, ahead, share);
+            const input *ahead = a + (i + TM + j / TN * share) * pitch;
+            micro_kernel(a + i * pitch, pitch, packed_b + j * padded, padded, to, ahead, share);
         }
 }
 
@@ -213,10 +215,11 @@ static void multiply_block(const struct gemm *p, const input *a, const input *b,
     input *packed_a = scratch, *all_b = scratch + (int64_t)(BM + TM) * PITCH;
     struct counter *counters = (struct counter *)(all_b + threads * BK * BN);
 
+    const int in_place = p->a.col == 1 && p->a.row * sizeof *a <= IN_PLACE && rows % TM == 0 && depth % K_UNIT == 0;
 #pragma omp for nowait
     for (int64_t block = 0; block < blocks; block++) counters[block].taken = 0;
 #pragma omp for schedule(dynamic, 4)
-    for (int64_t i = 0; i < rows; i += TM)
+    for (int64_t i = 0; i < (in_place ? 0 : rows); i += TM)
         pack_a(packed_a + i * PITCH, a + i * p->a.row, p->a, min(TM, rows - i), depth);
 
     // A thread starts with columns of its own. Then it helps wherever enough is left to repay packing them
@@ -225,8 +228,8 @@ static void multiply_block(const struct gemm *p, const input *a, const input *b,
         const int64_t block = (thread * blocks / threads + visit) % blocks, taken = counters[block].taken;
         const int64_t first = panels * block / blocks * TN, end = min(panels * (block + 1) / blocks * TN, p->n);
         if (taken == 0 || strips - taken > PACKING)
-            multiply_columns(p, packed_a, all_b + thread * BK * BN, b + first * p->b.col, c + first, rows, end - first,
-                             depth, beta, &counters[block]);
+            multiply_columns(p, in_place ? a : packed_a, in_place ? p->a.row : PITCH, all_b + thread * BK * BN,
+                             b + first * p->b.col, c + first, rows, end - first, depth, beta, &counters[block]);
     }
 #pragma omp barrier
 }

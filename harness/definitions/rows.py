@@ -47,6 +47,7 @@ class Row:
     source: str = ""
     key: str = ""
     run: str = ""
+    label: str = ""
     time: str = ""
     format: int = FORMAT
 

@@ -67,10 +67,10 @@ def read_rows(path: Path) -> list[Row]:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, label: str = "") -> None:
         if folder.exists() and not folder.is_dir():
             raise BadInput(f"{folder}: results go in a folder, and this is a file")
-        self.folder = folder
+        self.folder, self.label = folder, label
         self.run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         self._newest: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {}  # device -> key -> line
         self._failed = False

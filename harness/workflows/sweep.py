@@ -33,13 +33,15 @@ class Task:
     settings: Settings = field(default_factory=dict)
 
 
-def with_baselines(rungs: Sequence[Rung], dtype: str | None, machine: Machine) -> list[tuple[Rung, str | None]]:
-    """The chosen rungs, then what they stand beside: CPU rungs if one is a shader, and peers in every type."""
+def with_baselines(
+    rungs: Sequence[Rung], dtype: str | None, machine: Machine, only: bool = False
+) -> list[tuple[Rung, str | None]]:
+    """The chosen rungs, then what they stand beside: CPU rungs if one is a shader, and peers in every type in use."""
     entries = [(rung, dtype) for rung in rungs if rung.kind != "peer"]
     named = {rung.name for rung in rungs}
     others = catalog.shipped(rungs[0].op) if rungs else ()
     on_gpu = any(rung.kind == "gpu" for rung in rungs)
-    if on_gpu:
+    if on_gpu and not only:
         cpu = (each for each in others if each.kind == "cpu" and each.name not in named)
         entries += [(each, dtype) for each in cpu if not catalog.why_unavailable(each, machine, dtype)]
 
@@ -50,7 +52,7 @@ def with_baselines(rungs: Sequence[Rung], dtype: str | None, machine: Machine) -
         types = [dtype] if dtype else [each.name for each in peer.header.types if each in in_use]
         if peer.name in named:
             entries += [(peer, name) for name in types]
-        elif on_gpu or not beside_gpu:
+        elif not only and (on_gpu or not beside_gpu):
             entries += [(peer, name) for name in types if not catalog.why_unavailable(peer, machine, name)]
     return entries
 
@@ -128,7 +130,7 @@ class Sweep:
     def _kept(self, result: Result) -> Result:
         if self.store is None:
             return result
-        row = dataclasses.replace(result.row, run=self.store.run, time=now())
+        row = dataclasses.replace(result.row, run=self.store.run, label=self.store.label, time=now())
         self.store.append(row)
         return Result(row, result.details)
 

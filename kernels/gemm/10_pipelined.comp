@@ -144,13 +144,18 @@ void startTiles(uint batch, uint row0, uint col0, uint k0) {
 }
 
 // The tiles that are k0 terms from the start; past their first `terms`, zeros. Stored rows are padded with
-// zeros to whole quads.
+// zeros to whole quads. Stepping the indices is cheapest, but with edges it would take one register too many.
 void fetchTiles(uint k0, uint terms) {
-    uint onA = offset(uvec2(0, k0), lda / 4, !TRANS_A), onB = offset(uvec2(0, k0), ldb / 4, TRANS_B);
+    uint onA = EDGES ? offset(uvec2(0, k0), lda / 4, !TRANS_A) : 0;
+    uint onB = EDGES ? offset(uvec2(0, k0), ldb / 4, TRANS_B) : 0;
     [[unroll]] for (uint i = 0; i < QUADS_A; i++)
         nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i] + onA] : vec4(0);
     [[unroll]] for (uint i = 0; i < QUADS_B; i++)
         nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i] + onB] : vec4(0);
+    if (!EDGES) {
+        [[unroll]] for (uint i = 0; i < QUADS_A; i++) fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
+        [[unroll]] for (uint i = 0; i < QUADS_B; i++) fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
+    }
 }
 
 void stageTiles(uint side) {
@@ -189,27 +194,33 @@ void addRaggedTerms(uint count) {
     }
 }
 
-// `count` is a multiple of 2 * BK. The last fetch repeats the one before, which is cheaper than a branch.
+// Multiplies the tiles on one side, and meanwhile fills the other if there are more.
+void addTile(uint side, uint k0, bool more) {
+    if (more) fetchTiles(k0 + BK, BK);
+    [[unroll]] for (uint k = 0; k < BK; k++) {
+        if (k + 1 < BK) {
+            readOperands((k + 1) % 2, side, k + 1);
+        } else if (more) {
+            stageTiles(SIDE - side);
+            barrier();
+            readOperands(0, SIDE - side, 0);
+        }
+        multiply(k % 2);
+    }
+}
+
+// `count` is a multiple of 2 * BK. The last pair stands outside the loop, which then needs no test.
 void addWholeTerms(uint count) {
     fetchTiles(0, BK);
     stageTiles(0);
     barrier();
     readOperands(0, 0, 0);
-    [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += 2 * BK)
-        [[unroll]] for (uint turn = 0; turn < 2; turn++) {
-            uint side = turn * SIDE;
-            fetchTiles(min(k0 + (turn + 1) * BK, count - BK), BK);
-            [[unroll]] for (uint k = 0; k < BK; k++) {
-                if (k + 1 < BK) {
-                    readOperands((k + 1) % 2, side, k + 1);
-                } else {
-                    stageTiles(SIDE - side);
-                    barrier();
-                    readOperands(0, SIDE - side, 0);
-                }
-                multiply(k % 2);
-            }
-        }
+    [[dont_unroll]] for (uint k0 = 2 * BK; k0 < count; k0 += 2 * BK) {
+        addTile(0, k0 - 2 * BK, true);
+        addTile(SIDE, k0 - BK, true);
+    }
+    addTile(0, count - 2 * BK, true);
+    addTile(SIDE, count - BK, false);
 }
 
 // Workgroups start in the order of their numbers. Walking down stripes of STRIPE rows, and not along whole

@@ -172,17 +172,17 @@ void startTiles(uint batch, uint row0, uint col0, uint k0) {
         fromB[i] = batch * (strideB / CHUNK) + offset(own(i, WIDTH_B), TRANS_B, col0, N, k0, ldb / CHUNK);
 }
 
-// Past the first `terms`, zeros. Stored rows are padded with zeros to whole chunks.
-void fetchTiles(uint terms, bool advance) {
+// The tiles that are k0 terms from the start; past their first `terms`, zeros. Stored rows are padded with
+// zeros to whole chunks.
+void fetchTiles(uint k0, uint terms) {
+    uint onA = TRANS_A ? k0 * (lda / CHUNK) : k0 / CHUNK, onB = TRANS_B ? k0 / CHUNK : k0 * (ldb / CHUNK);
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
         uint k = TRANS_A ? own(i, WIDTH_A).x : own(i, WIDTH_A).y * CHUNK;
-        nextA[i] = terms >= BK || k < terms ? A[fromA[i]] : uvec4(0);
-        fromA[i] += !advance ? 0 : TRANS_A ? BK * (lda / CHUNK) : BK / CHUNK;
+        nextA[i] = terms >= BK || k < terms ? A[fromA[i] + onA] : uvec4(0);
     }
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
         uint k = TRANS_B ? own(i, WIDTH_B).y * CHUNK : own(i, WIDTH_B).x;
-        nextB[i] = terms >= BK || k < terms ? B[fromB[i]] : uvec4(0);
-        fromB[i] += !advance ? 0 : TRANS_B ? BK / CHUNK : BK * (ldb / CHUNK);
+        nextB[i] = terms >= BK || k < terms ? B[fromB[i] + onB] : uvec4(0);
     }
 }
 
@@ -219,7 +219,7 @@ void multiply(uint slot, uint from, uint to) {
 // The terms that do not fill UNROLL tiles, with tests and with no overlap.
 void addRaggedTerms(uint count) {
     [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
-        fetchTiles(count - k0, true);
+        fetchTiles(k0, count - k0);
         stageTiles();
         barrier();
         [[dont_unroll]] for (uint k = 0; k < BK; k += CK) {
@@ -232,9 +232,9 @@ void addRaggedTerms(uint count) {
 
 // `count` is a multiple of UNROLL * BK. The last fetches repeat the one before, which is cheaper than a branch.
 void addWholeTerms(uint count) {
-    fetchTiles(BK, BK < count);
+    fetchTiles(0, BK);
     stageTiles();
-    fetchTiles(BK, 2 * BK < count);
+    fetchTiles(min(BK, count - BK), BK);
     barrier();
     readFragments(0, 0);
     [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += UNROLL * BK)
@@ -245,7 +245,7 @@ void addWholeTerms(uint count) {
             }
             barrier(); // the last step's fragments are in registers, so the tiles may be replaced
             stageTiles();
-            fetchTiles(BK, k0 + (turn + 3) * BK < count);
+            fetchTiles(min(k0 + (turn + 2) * BK, count - BK), BK);
             multiply(1, 0, COVER);
             barrier();
             readFragments(0, 0);

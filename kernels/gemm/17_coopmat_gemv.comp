@@ -9,14 +9,14 @@ workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 constraints = ["BK % (SUBGROUPS * CK) == 0", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0"]
-fallbacks = [{ BK = 256, SUBGROUPS = 4 }, { BK = 128, SUBGROUPS = 2 }]
+fallbacks = [{ BK = 128, SUBGROUPS = 2 }]
 auto = "2 < min(M, N) <= 16"
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"
 
 [tune]
-BK = [128, 256, 384, 512]
+BK = [128, 256, 512]
 SUBGROUPS = [2, 4, 8, 16]
 */
 #extension GL_EXT_bfloat16 : enable
@@ -38,8 +38,8 @@ layout(constant_id = 3) const bool TRANS_B = false;
 layout(constant_id = 4) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
 layout(constant_id = 5) const uint CN = 16;
 layout(constant_id = 6) const uint CK = 16;
-layout(constant_id = 9) const uint BK = 512;       // terms at a time,
-layout(constant_id = 10) const uint SUBGROUPS = 8; // shared between this many subgroups
+layout(constant_id = 9) const uint BK = 256;       // terms at a time,
+layout(constant_id = 10) const uint SUBGROUPS = 4; // shared between this many subgroups
 layout(constant_id = 12) const uint PAD = 1;       // chunks added to each shared row
 const uint BM = CM, BN = CN, THREADS = SUBGROUPS * SUBGROUP_SIZE;
 
@@ -72,33 +72,36 @@ shared SUM Cs[SUBGROUPS * CM * CN];
 // The next tiles, on their way from global to shared memory.
 uvec4 nextA[CHUNKS_A], nextB[CHUNKS_B];
 
-// Positions are (stored row, element in it). Stored rows are padded with zeros to whole chunks, so a
-// chunk that starts inside the matrix may be read whole.
+// Chunk i of this thread, as (stored row, element in it).
+uvec2 own(uint i, uint width) {
+    uint chunk = i * THREADS + gl_LocalInvocationIndex;
+    return uvec2(chunk / width, chunk % width * CHUNK);
+}
+
+// A chunk past an edge reads the last one again, so that no load waits for a test and all are in flight at
+// once. Stored rows are padded with zeros to whole chunks.
 void fetchTiles(uint batch, uint row0, uint col0, uint k0) {
     uvec2 cornerA = TRANS_A ? uvec2(k0, row0) : uvec2(row0, k0), sizeA = TRANS_A ? uvec2(K, M) : uvec2(M, K);
     uvec2 cornerB = TRANS_B ? uvec2(col0, k0) : uvec2(k0, col0), sizeB = TRANS_B ? uvec2(N, K) : uvec2(K, N);
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        uvec2 at = cornerA + uvec2(chunk / WIDTH_A, chunk % WIDTH_A * CHUNK);
-        bool inside = all(lessThan(at, sizeA));
-        nextA[i] = inside ? A[batch * (strideA / CHUNK) + at.x * (lda / CHUNK) + at.y / CHUNK] : uvec4(0);
+        uvec2 at = min(cornerA + own(i, WIDTH_A), sizeA - 1);
+        nextA[i] = A[batch * (strideA / CHUNK) + at.x * (lda / CHUNK) + at.y / CHUNK];
     }
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        uvec2 at = cornerB + uvec2(chunk / WIDTH_B, chunk % WIDTH_B * CHUNK);
-        bool inside = all(lessThan(at, sizeB));
-        nextB[i] = inside ? B[batch * (strideB / CHUNK) + at.x * (ldb / CHUNK) + at.y / CHUNK] : uvec4(0);
+        uvec2 at = min(cornerB + own(i, WIDTH_B), sizeB - 1);
+        nextB[i] = B[batch * (strideB / CHUNK) + at.x * (ldb / CHUNK) + at.y / CHUNK];
     }
 }
 
-void stageTiles() {
+// Terms past K become zeros here. Rows and columns past the edge need not: their sums are never stored.
+void stageTiles(uint k0) {
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        As[chunk / WIDTH_A * PITCH_A + chunk % WIDTH_A] = nextA[i];
+        uvec2 at = own(i, WIDTH_A);
+        As[at.x * PITCH_A + at.y / CHUNK] = k0 + (TRANS_A ? at.x : at.y) < K ? nextA[i] : uvec4(0);
     }
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        Bs[chunk / WIDTH_B * PITCH_B + chunk % WIDTH_B] = nextB[i];
+        uvec2 at = own(i, WIDTH_B);
+        Bs[at.x * PITCH_B + at.y / CHUNK] = k0 + (TRANS_B ? at.y : at.x) < K ? nextB[i] : uvec4(0);
     }
 }
 
@@ -126,10 +129,10 @@ void main() {
     uint row0 = group.y * BM, col0 = group.x * BN;
 
     FragmentC sums = FragmentC(0);
-    fetchTiles(group.z, row0, col0, 0);
+    if (K > 0) fetchTiles(group.z, row0, col0, 0);
     for (uint k0 = 0; k0 < K; k0 += BK) {
         barrier(); // nobody reads the old tiles any more
-        stageTiles();
+        stageTiles(k0);
         barrier(); // the new ones are whole
         if (k0 + BK < K) fetchTiles(group.z, row0, col0, k0 + BK);
 

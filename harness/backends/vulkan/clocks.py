@@ -20,9 +20,9 @@ def open_context(cuda: Any, uuid: str) -> bool:
     if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
         return False
     for index in range(count.value):
-        if not (cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetUuid(found, device)):
-            if found.raw.hex() == uuid:
-                return not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
+        failed = cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetUuid(found, device)
+        if not failed and found.raw.hex() == uuid:
+            return not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
     return False
 
 
