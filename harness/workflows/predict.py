@@ -36,12 +36,11 @@ def too_slow(problem: Problem, plan_for: Callable[[Problem], Plan], limit: float
     predicted = None
     for probe in _probes(problem):
         try:
-            plan = plan_for(probe)
-        except Unavailable:
+            with plan_for(probe).load(Case(probe).buffers) as job:
+                job.run()
+                seconds = job.time(1, 1)[0]
+        except Unavailable:  # a kernel may take the problem and yet refuse a smaller one
             continue
-        with plan.load(Case(probe).buffers) as job:
-            job.run()
-            seconds = job.time(1, 1)[0]
         predicted = seconds * problem.flops / max(probe.flops, 1)
         if predicted <= limit:
             return None

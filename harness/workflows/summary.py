@@ -53,6 +53,7 @@ def shares(rows: Sequence[Row]) -> list[Share | None]:
     def share(row: Row) -> Share | None:
         alike = peers.get((row.op, row.dtype, row.problem, row.cold), [])
         beside = [peer for peer in alike if (peer.device, peer.threads) == (row.device, row.threads)]
+        beside = [peer for peer in beside if peer.run == row.run] or beside
         best = max(beside or (alike if row.kind == "gpu" else []), key=speed, default=None)
         if best is None or not speed(row):
             return None

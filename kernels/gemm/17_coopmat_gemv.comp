@@ -1,5 +1,5 @@
 #version 460
-// From about four columns on, `gemv` runs out of multiply-adds before memory runs out of bandwidth. This is
+// Past about four columns, `gemv` runs out of multiply-adds before memory runs out of bandwidth. This is
 // `coopmat` with the idea of `gemv`: the tile is one fragment wide and very deep, the subgroups share K, and
 // their sums are added at the end. Half of each fragment or more is padding, which matrix units can afford.
 /* toml
@@ -10,7 +10,7 @@ tile = ["BM", "BN"]
 constraints = ["BK % (SUBGROUPS * CK) == 0", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0"]
 fallbacks = [{ BK = 128, SUBGROUPS = 2 }]
-auto = "2 < min(M, N) <= 16"
+auto = "4 < min(M, N) <= 16"
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"

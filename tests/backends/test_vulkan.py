@@ -7,6 +7,7 @@ import pytest
 import harness
 from harness.backends.vulkan import discovery
 from harness.backends.vulkan.bridge import Buffer, LogicalDevice, Program
+from harness.backends.vulkan.clocks import open_context
 from harness.backends.vulkan.context import context_for
 from harness.backends.vulkan.info import DeviceInfo, MatrixShape
 from harness.errors import BadInput, KernelFailure, Unavailable
@@ -119,3 +120,32 @@ def test_an_empty_ready_folder_is_named_and_nothing_is_fetched(tmp_path):
     assert done.returncode == 2
     assert f"{tmp_path} holds no" in done.stderr
     assert "Fetching" not in done.stderr
+
+
+class FakeCuda:
+    """Two cards, whose UUIDs are all zeros and all ones."""
+
+    def __init__(self):
+        self.retained = []
+
+    def cuInit(self, flags):
+        return 0
+
+    def cuDeviceGetCount(self, count):
+        count._obj.value = 2
+
+    def cuDeviceGet(self, device, index):
+        device._obj.value = index
+
+    def cuDeviceGetUuid(self, uuid, device):
+        uuid.raw = bytes([device.value]) * 16
+
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        self.retained.append(device.value)
+
+
+def test_the_clocks_are_held_on_the_selected_card_alone():
+    cuda = FakeCuda()
+    assert not open_context(cuda, "02" * 16)
+    assert open_context(cuda, "01" * 16)
+    assert cuda.retained == [1]

@@ -218,3 +218,10 @@ def test_what_finished_before_an_interruption_is_kept(cli, how):
     assert run.returncode == (130 if how == signal.SIGINT else -9)
     rows = cli("bench", "cpu_naive", "--only", "--json", "--sizes", 8, 99).rows
     assert [row["cached"] for row in rows] == [True, False]
+
+
+def test_interleaved_rows_are_stored_under_their_label_and_cached(cli):
+    line = ["bench", "cpu_naive", "numpy", "tiled", "--sizes", 8, 9, "--only", "--json"]
+    assert fresh(cli(*line, "--interleave", "--label", "quiet")) == ["cpu_naive", "tiled", "numpy"] * 2
+    assert {(row.label, row.status) for row in read_rows(Path("results"))} == {("quiet", "ok")}
+    assert fresh(cli(*line)) == []

@@ -35,3 +35,12 @@ def test_a_plot_is_redrawn_only_when_its_rows_change(tmp_path):
         return plots.write_plots([made_up_row(seconds=seconds)], tmp_path)[0].stat().st_mtime_ns
 
     assert drawn(1) == drawn(1) != drawn(2)
+
+
+def test_a_peer_from_the_same_run_comes_before_a_faster_one_from_another():
+    rows = [
+        made_up_row(run="a"),
+        made_up_row(rung="held", kind="peer", run="a"),
+        made_up_row(rung="free", kind="peer", seconds=1e-4),
+    ]
+    assert shares(rows)[0] == Share("held", 1, True)
