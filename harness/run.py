@@ -37,7 +37,7 @@ def _print_figures(row: Row) -> None:
         "resources": ", ".join(f"{name} {value}" for name, value in row.resources.items()),
         "time": f"{duration(row.seconds or 0)} (median of {row.samples}, spread {spread})",
         "speed": f"{rate(row.gflops or 0)} GFLOP/s, {rate(row.gbps or 0)} GB/s{', cold' * row.cold}",
-        "latency": f"{duration(row.latency or 0)} with upload and download",
+        "latency": f"{duration(row.latency or 0)} with upload and download" * (row.device_kind != "cpu"),
         "verified": f"ok, worst error {row.error:.3g} against a limit of {row.error_limit:.3g}",
     }
     print(f"{row.rung} {row.problem}, {row.dtype} inputs, {row.sum_dtype} sums, on {row.place}")

@@ -33,7 +33,7 @@ def _style(row: Row) -> dict[str, Any]:
     colours = colours if row.kind == "peer" else COLOURS
     return {
         "color": colours[(number + 7 * (row.kind == "cpu")) % len(colours)],
-        "marker": MARKERS[number % len(MARKERS)],
+        "marker": MARKERS[(number + 3 * (row.kind == "cpu")) % len(MARKERS)],
         "linestyle": "--" if row.device_kind == "cpu" else "-",
     }
 
@@ -118,7 +118,12 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
     problem = max(reversed(_problems(rows)), key=lambda label: len(by_problem[label]))
     groups = _by_type(by_problem[problem])
     heights = [len(group) + 2.5 for group in groups]
-    figure = _figure(f"What does each step gain at {problem}?", by_problem[problem], 9, 1.2 + 0.27 * sum(heights))
+    figure = _figure(
+        f"What does each step gain at {problem}?" + " Each type has its own scale." * (len(groups) > 1),
+        by_problem[problem],
+        9,
+        1.2 + 0.27 * sum(heights),
+    )
     panels = figure.subplots(len(groups), 1, height_ratios=heights, squeeze=False)[:, 0]
     for axes, group in zip(panels, groups, strict=True):
         group.sort(key=lambda row: (row.device_kind == "cpu", row.kind == "peer", not row.step, row.step))

@@ -14,7 +14,7 @@ static void *read_guarded(int64_t *size) {
     if (fread(size, sizeof *size, 1, stdin) != 1) exit(3);
     const int64_t room = (*size + page - 1) / page * page;
     char *start = mmap(NULL, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED || mprotect(start + page, room, PROT_READ | PROT_WRITE)) exit(4);
+    if (start == MAP_FAILED || (room && mprotect(start + page, room, PROT_READ | PROT_WRITE))) exit(4);
     char *data = start + page + room - *size;
     if (fread(data, 1, *size, stdin) != (size_t)*size) exit(3);
     return data;

@@ -53,7 +53,7 @@ def tight_arguments(problem):
     return struct.pack("12q2d", *sizes, *problem.scalars)
 
 
-def emulate(name, problems, threads=3, program=None):
+def emulate(name, problems, threads=3):
     """Each problem's output and its comparison with the reference."""
     rung, parameters, built = sanitized(name)
     stream, givens = [], []
@@ -64,9 +64,7 @@ def emulate(name, problems, threads=3, program=None):
         stream.append(struct.pack("5q", threads, problem.output, problem.bindings, scratch, len(stored)))
         for data in (tight_arguments(problem), *(values.tobytes() for values in stored)):
             stream += [struct.pack("q", len(data)), data]
-    done = subprocess.run(
-        program or [built], input=b"".join(stream), capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
-    )
+    done = subprocess.run([built], input=b"".join(stream), capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert done.returncode == 0, done.stderr.decode()[:2000]
     results, offset = [], 0
     for problem, given in zip(problems, givens, strict=True):
