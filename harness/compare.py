@@ -13,7 +13,7 @@ from harness.workflows.sweep import Sweep
 
 
 def configure(parser: Parser) -> None:
-    side = "a rung, measured now; or a results folder, a run's file or id, or a device's name in --results"
+    side = "a rung, measured now; or a results folder, a run's file, id or label, or a device's name in --results"
     parser.add_argument("old", metavar="OLD", help=side)
     parser.add_argument("new", metavar="NEW", help="the same kind of thing as OLD")
     parser.add_argument(

@@ -28,7 +28,7 @@ Bind = Callable[[Sequence[Array]], contextlib.AbstractContextManager[Kernel]]
 class HostJob:
     def __init__(self, problem: Problem, first: Array, own: Sequence[Array], kernel: Kernel, threads: int) -> None:
         self._problem, self._first, self._own, self._threads = problem, first, own, threads
-        self._call, self._facts = kernel.call, kernel.facts
+        self._call, self._facts = (lambda: None) if problem.is_empty else kernel.call, kernel.facts
 
     def write(self, index: int, data: Array) -> None:
         copy_into(self._own[index], data)
@@ -37,8 +37,7 @@ class HostJob:
         return self._own[index]
 
     def run(self) -> None:
-        if not self._problem.is_empty:
-            self._call()
+        self._call()
 
     @functools.cached_property
     def _ballast(self) -> list[Array]:

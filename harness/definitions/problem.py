@@ -102,6 +102,11 @@ class Problem(ABC):
     def flops(self) -> int: ...
 
     @property
+    def work(self) -> int:
+        """What a kernel's time grows with."""
+        return self.flops
+
+    @property
     def reads_output(self) -> bool:
         return False
 

@@ -59,6 +59,7 @@ def qualified(op: str, name: str) -> str:
 def shipped_files() -> dict[str, Path]:
     """Each shipped rung's file by name, in ladder order."""
     files = [*sorted(ROOT.glob("kernels/*/*.comp")), *sorted(ROOT.glob("cpu/*/*.c"))]
+    files.sort(key=lambda path: path.parent.name != DEFAULT_OP)
     return {qualified(path.parent.name, re.sub(r"^\d+_", "", path.stem)): path for path in files}
 
 

@@ -21,7 +21,7 @@ def duration(seconds: float) -> str:
 
 def rate(value: float) -> str:
     """At least three figures, and no exponent."""
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 1e-4 else f"{value:.7f}"
+    return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:#.3g}" if value >= 1e-4 else f"{value:.7f}"
 
 
 def problem_label(shape: Sequence[int], options: Mapping[str, Any]) -> str:

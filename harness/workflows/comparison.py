@@ -54,6 +54,8 @@ def stored_side(text: str, results: Path) -> list[Row] | None:
     files = sorted(results.glob("*/*.jsonl"))
     if run := [file for file in files if file.stem == text]:
         return [row for file in run for row in read_rows(file)]
+    if labelled := [row for row in (read_rows(results) if files else ()) if row.label == text]:
+        return [row for row in labelled if row.run == labelled[-1].run]
     folders = sorted({file.parent for file in files if slug(text) in file.parent.name})
     if len(folders) > 1:
         raise BadInput(f"{text!r} could be {' or '.join(folder.name for folder in folders)}")

@@ -8,7 +8,7 @@ from harness.definitions.problem import Problem
 from harness.errors import Unavailable
 
 GPU_SECONDS = 2.0  # when Windows resets a busy GPU
-SAFE_FLOPS = 1 << 24  # quick on anything
+SAFE_WORK = 1 << 24  # quick on anything
 GROWTH = 8  # from one probe to the next
 
 
@@ -19,9 +19,9 @@ def time_limit(device: Device, asked: float | None, without_watchdog: float) -> 
 def _probes(problem: Problem) -> list[Problem]:
     """Smallest first."""
     probes = [problem]
-    while probes[-1].flops > SAFE_FLOPS:
+    while probes[-1].work > SAFE_WORK:
         smaller = probes[-1]
-        while smaller.flops * GROWTH > probes[-1].flops * 1.1:
+        while smaller.work * GROWTH > probes[-1].work * 1.1:
             smaller = smaller.halved()
         probes.append(smaller)
     return probes[:0:-1]
@@ -41,7 +41,7 @@ def too_slow(problem: Problem, plan_for: Callable[[Problem], Plan], limit: float
                 seconds = job.time(1, 1)[0]
         except Unavailable:  # a kernel may take the problem and yet refuse a smaller one
             continue
-        predicted = seconds * problem.flops / max(probe.flops, 1)
+        predicted = seconds * problem.work / probe.work
         if predicted <= limit:
             return None
         if seconds * GROWTH > min(limit, GPU_SECONDS):

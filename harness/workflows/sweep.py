@@ -117,7 +117,7 @@ class Sweep:
         limit = predict.time_limit(plan.device, self.max_seconds, self.patience)
         if stored and (stored.predicted_seconds or 0) > limit:
             seconds = stored.predicted_seconds
-        elif plan.problem.flops <= limit * self._rates.get((task.row.rung, task.row.dtype), 0):
+        elif plan.problem.work <= limit * self._rates.get((task.row.rung, task.row.dtype), 0):
             return None
         else:
             plan_for = functools.partial(self.machine.plan, task.rung, settings=task.settings)

@@ -126,7 +126,12 @@ def test_suites_skip_the_shapes_that_do_not_fit_or_would_be_slow(cli):
     assert [row["shape"][1] for row in llm] == [1, 2, 4, 8, 512]
     assert all(row["options"] == {"trans_b": True} and "128 MiB" in row["reason"] for row in llm)
     deepbench = cli("bench", "numpy", "--suite", "deepbench", "--only", "--json", "--max-seconds", 1e-7).rows
-    assert [row["status"] for row in deepbench].count("ok") == 6  # those too small to need a prediction
+    assert len(deepbench) == 13
+    assert [row["shape"] for row in deepbench if row["status"] == "ok"] == [
+        [64, 1, 1216],
+        [128, 1, 1024],
+        [128, 1, 1408],
+    ]
 
 
 def test_a_slow_run_is_predicted_and_skipped_and_not_probed_twice(cli, monkeypatch):
@@ -225,3 +230,9 @@ def test_interleaved_rows_are_stored_under_their_label_and_cached(cli):
     assert fresh(cli(*line, "--interleave", "--label", "quiet")) == ["cpu_naive", "tiled", "numpy"] * 2
     assert {(row.label, row.status) for row in read_rows(Path("results"))} == {("quiet", "ok")}
     assert fresh(cli(*line)) == []
+
+
+def test_a_huge_batch_of_tiny_products_is_predicted_too(cli):
+    line = ["warp_tiled", "--sizes", 1, "--batch", 2_000_000, "--max-seconds", 1e-4]
+    (row,) = cli("bench", *line, "--only", "--json").rows
+    assert "would take about" in row["reason"]

@@ -22,7 +22,7 @@ def test_run_prints_time_speed_and_the_error_beside_its_limit(cli):
 
 
 @pytest.mark.parametrize("rung", ["tiled", "cpu_blocked", "numpy"])
-@pytest.mark.parametrize("sizes", [(0, 4, 4), (4, 4, 0)])
+@pytest.mark.parametrize("sizes", [(0, 4, 4), (4, 4, 0), (2_000_000_000, 0, 0)])
 def test_an_empty_problem_has_a_time_and_no_speed(cli, rung, sizes):
     (row,) = cli("run", rung, *sizes, "--json").rows
     assert (row["status"], row["gflops"], row["seconds"] > 0) == ("ok", 0, True)
@@ -86,9 +86,9 @@ def test_compare_two_folders(cli, new, flags, verdict, status):
 
 
 def test_compare_two_devices_or_runs(cli):
-    first = stored("results", made_up_row(device="Card A"))
+    first = stored("results", made_up_row(device="Card A", label="before"))
     second = stored("results", made_up_row(device="Card B", seconds=2e-3))
-    for sides in (("card a", "Card B"), (first, second)):
+    for sides in (("card a", "Card B"), (first, second), ("before", second)):
         assert cli("compare", *sides, "--json").rows[0]["slowdown"] == pytest.approx(1)
     assert cli("compare", "card", "card b").refused("could be")
     assert cli("compare", "naive", "card b").refused("one of each")

@@ -64,7 +64,7 @@ def plan_gemm(problem: Gemm, host: Host) -> Plan:
         starts = [ffi.cast("float *", buffer.ctypes.data) for buffer in buffers[:3]]
 
         def call() -> None:
-            for item in range(0 if problem.is_empty else problem.batch):
+            for item in range(problem.batch):
                 a, b, c = (start + item * layout.stride for start, layout in zip(starts, layouts, strict=True))
                 mkl.sgemm_(trans_b, trans_a, n, m, k, alpha, b, ldb, a, lda, beta, c, ldc)  # column-major: swap
 

@@ -97,6 +97,12 @@ class Gemm(Problem):
         return 2 * self.batch * self.shape[0] * self.shape[1] * self.depth
 
     @property
+    def work(self) -> int:
+        """A thin matrix costs a whole tile."""
+        m, n, _ = self.shape
+        return 0 if self.is_empty else 2 * self.batch * max(m, 32) * max(n, 32) * max(self.depth, 8)
+
+    @property
     def reads_output(self) -> bool:
         return self.scalars[1] != 0
 

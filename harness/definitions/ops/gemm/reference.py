@@ -141,6 +141,8 @@ def _suspect_rows(product: Product, got: Array, index: int, random: np.random.Ge
 
 
 def compare(product: Product, got: Array, exhaustive: bool) -> Comparison:
+    if not got.size:  # its other sizes may still be huge
+        return Comparison(0.0, product.limit)
     count, m, n = got.shape
     k = product.a.shape[2]
     tally = _Tally(product, got)
