@@ -75,7 +75,9 @@ def test_every_portable_rung_fits_any_subgroup_size_and_matrix_shape(size, shape
     sizes = dict.fromkeys(("subgroup_size", "min_subgroup_size", "max_subgroup_size"), size)
     machine = machine_with(matrix_shapes=(MatrixShape(*shape, "f16", "f16", "f32"),), max_shared_bytes=32768, **sizes)
     skipped = {name for name, reason in reasons(machine).items() if reason} - {"coopmat2"}
-    assert skipped <= ({"coopmat", "coopmat_tiled", "coopmat_gemv"} if size == 128 else set())
+    # With more lanes than half a fragment has cells, a staged rung may not share out its copies, and says so.
+    too_wide = size > shape[0] * shape[1] // 2 or size == 128
+    assert skipped <= ({"coopmat", "coopmat_tiled", "coopmat_gemv"} if too_wide else set())
     parameters = machine.plan(catalog.find("coopmat_naive"), gemm_problem(9, 9, 9, "f16")).parameters
     assert parameters == dict(zip(("SUBGROUP_SIZE", "CM", "CN", "CK"), (size, *shape), strict=True))
 

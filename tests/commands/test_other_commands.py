@@ -11,7 +11,7 @@ from harness.backends.vulkan.bridge import Buffer, Pipeline, Program
 from harness.backends.vulkan.context import context_for
 from harness.definitions.store import Store
 from harness.workflows import catalog
-from tests.support import MACHINE, made_up_row, own_copy
+from tests.support import MACHINE, made_up_row, own_copy, python
 
 
 def test_run_prints_time_speed_and_the_error_beside_its_limit(cli):
@@ -103,7 +103,8 @@ def test_compare_two_rungs_now(cli):
 
 
 def test_ceilings_are_checked_and_then_appear_in_tables_and_plots(cli):
-    rows = cli("ceilings", "--json").rows
+    # Without the layer, which takes a buffer that only coopMatLoad touches for a written one: see docs/setup.md.
+    rows = json.loads(python("-m", "harness.ceilings", "--json", GEMM_LADDER_VALIDATE="0").stdout)
     assert {row["options"]["unit"] for row in rows if row["status"] == "ok"} >= {
         "multiply_add",
         "global_memory",
