@@ -54,8 +54,11 @@ def run(args: Arguments) -> int:
         tunings=options.tunings(args),
         interleave=args.interleave,
     )
+    must_fit = not (args.suite or args.shapes)
+    if must_fit:  # refuse now, before the baselines are compiled
+        sweep.tasks([(rung, args.dtype) for rung in chosen], requests, settings, chosen, must_fit)
     beside = with_baselines(chosen, args.dtype, machine, args.only)
-    tasks = sweep.tasks(beside, requests, settings, chosen, must_fit=not (args.suite or args.shapes))
+    tasks = sweep.tasks(beside, requests, settings, chosen, must_fit)
     results = list(output.tracked(sweep.run(tasks), [f"{task.row.rung} {task.row.problem}" for task in tasks]))
     rows = [result.row for result in results]
 

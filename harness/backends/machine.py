@@ -63,6 +63,7 @@ class Machine:
         self, rung: Rung, problem: Problem, settings: Settings, folders: Sequence[Path]
     ) -> tuple[Plan, Settings]:
         """With the stored winner, unless the user set parameters or it does not fit. Also gives what was set."""
+        problem.require_room()  # before the lookup opens a device
         if rung.header.tune and not settings:
             home = self.home(rung)
             if winner := tunings.find(folders, home.name, home.threads, rung, problem):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.definitions.precision import ELEMENTS, Array
+from harness.definitions.precision import Array, dtype_of, element_bytes
 
 ROW_ALIGNMENT = 16  # bytes: one vec4
 GUARD_ROWS = 2
@@ -35,7 +35,7 @@ class Layout:
 
     @property
     def itemsize(self) -> int:
-        return ELEMENTS[self.element].itemsize
+        return element_bytes(self.element)
 
     @property
     def stored(self) -> tuple[int, int]:
@@ -71,7 +71,7 @@ class Layout:
         return self.body_bytes + min(max(GUARD_ROWS * self.pitch * self.itemsize, least), most)
 
     def _pitched(self, buffer: Array) -> Array:
-        body = buffer[: self.body_bytes].view(ELEMENTS[self.element])
+        body = buffer[: self.body_bytes].view(dtype_of(self.element))
         return body.reshape(self.batch, self.stored[0], self.pitch)
 
     def _gaps(self, buffer: Array) -> Array:

@@ -1,23 +1,23 @@
 """The number types that a rung may take, each with the type that it sums in."""
 
+import importlib
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from harness.errors import unknown
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
-ELEMENTS: dict[str, np.dtype[Any]] = {
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
-    "u8": np.dtype(np.uint8),
-    "s8": np.dtype(np.int8),
-    "s32": np.dtype(np.int32),
+NUMPY_NAMES = {
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "u8": "uint8",
+    "s8": "int8",
+    "s32": "int32",
 }
 GLSL = {
     "f16": "float16_t",
@@ -30,9 +30,19 @@ GLSL = {
 }
 
 
+def dtype_of(element: str) -> np.dtype[Any]:
+    if element == "bf16":
+        importlib.import_module("ml_dtypes")  # it gives NumPy the name, and takes over a second to import
+    return np.dtype(NUMPY_NAMES[element])
+
+
+def element_bytes(element: str) -> int:
+    return int(element.lstrip("bfsu")) // 8
+
+
 @dataclass(frozen=True)
 class Precision:
-    """The element types of the two inputs and of the sums, as keys of ELEMENTS."""
+    """The element types of the two inputs and of the sums, as keys of NUMPY_NAMES."""
 
     name: str
     a: str
@@ -46,7 +56,7 @@ class Precision:
 
     @property
     def input_bytes(self) -> int:
-        return ELEMENTS[self.a].itemsize
+        return element_bytes(self.a)
 
 
 PRECISIONS = {

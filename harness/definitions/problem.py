@@ -12,7 +12,7 @@ import numpy as np
 
 from harness.definitions.layout import Layout
 from harness.definitions.parallel import over_slices
-from harness.definitions.precision import ELEMENTS, Array, Precision
+from harness.definitions.precision import Array, Precision, dtype_of
 from harness.definitions.units import byte_size
 from harness.errors import BadInput, TooLarge
 
@@ -199,7 +199,7 @@ def random_values(layout: Layout, random: np.random.Generator, scale: float = 1.
     elif layout.element in ("s8", "s32"):
         values = random.integers(-128, 128, shape, np.int8)
     else:
-        values = np.empty(shape, ELEMENTS[layout.element])
+        values = np.empty(shape, dtype_of(layout.element))
         cells, seed = values.reshape(-1), int(random.integers(1 << 62))
 
         def fill(part: slice) -> None:

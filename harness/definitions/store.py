@@ -9,13 +9,15 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from harness.definitions.rows import FORMAT, Row
 from harness.errors import BadInput
+
+KEY = re.compile(r'"key": ?"(\w*)"')
+Line = tuple[Path, int, str]  # file, number, text
 
 log = logging.getLogger("harness")
 
@@ -28,42 +30,43 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-def _lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each readable line of a file, or of a folder's files, with its place."""
+def _lines(path: Path) -> Iterator[Line]:
+    """Each whole line of a file, or of a folder's files."""
     for file in [path] if path.is_file() else sorted(path.rglob("*.jsonl")):
+        torn = []
         try:
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+            with file.open(encoding="utf-8-sig", errors="replace") as lines:
+                for number, text in enumerate(map(str.strip, lines), 1):
+                    if text.endswith("}"):
+                        yield file, number, text
+                    elif text:
+                        torn.append(number)
         except OSError as error:
             log.warning("skipped %s: %s", file, error.strerror)
-            continue
-        skipped = []
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    stored = json.loads(line)
-                    if stored["format"] > FORMAT:
-                        skipped.append(f"{number}: a row from a newer gemm-ladder")
-                    else:
-                        yield f"{file}:{number}", stored
-            except (ValueError, TypeError, KeyError, RecursionError):
-                skipped.append(f"{number}: a torn or damaged line")
-        if skipped:
-            log.warning("skipped %s:%s%s", file, skipped[0], f", and {len(skipped) - 1} more" * (len(skipped) > 1))
+        if torn:
+            log.warning("skipped %s:%d: a torn line%s", file, torn[0], f", and {len(torn) - 1} more" * (len(torn) > 1))
 
 
-def _row(place: str, stored: dict[str, Any]) -> Row | None:
-    try:
-        return Row.from_dict(stored)
-    except (TypeError, ValueError):
-        log.warning("skipped %s: a damaged row", place)
-        return None
+def _rows(lines: Iterable[Line]) -> list[Row]:
+    """Oldest first."""
+    rows = []
+    for file, number, text in lines:
+        try:
+            stored = json.loads(text)
+            if stored["format"] > FORMAT:
+                log.warning("skipped %s:%d: a row from a newer gemm-ladder", file, number)
+            else:
+                rows.append(Row.from_dict(stored))
+        except (ValueError, TypeError, KeyError, RecursionError):
+            log.warning("skipped %s:%d: a torn or damaged row", file, number)
+    return sorted(rows, key=lambda row: row.time)
 
 
 def read_rows(path: Path) -> list[Row]:
     """Every row in a results folder, a device's folder or one run's file, oldest first."""
     if not path.exists():
         raise BadInput(f"{path}: no such file or folder")
-    return sorted(filter(None, (_row(*line) for line in _lines(path))), key=lambda row: row.time)
+    return _rows(_lines(path))
 
 
 class Store:
@@ -72,23 +75,26 @@ class Store:
             raise BadInput(f"{folder}: results go in a folder, and this is a file")
         self.folder, self.label = folder, label
         self.run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-        self._newest: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {}  # device -> key -> line
+        self._indexes: dict[str, dict[str, list[Line]]] = {}
         self._failed = False
 
-    def _index(self, device: str) -> dict[str, tuple[str, dict[str, Any]]]:
-        if device not in self._newest:
-            lines = sorted(_lines(self.folder / slug(device)), key=lambda line: str(line[1].get("time")))
-            self._newest[device] = {str(line[1].get("key")): line for line in lines}
-        return self._newest[device]
+    def _index(self, device: str) -> dict[str, list[Line]]:
+        """A device's lines by key. Only those that are asked for get parsed, so a large store stays quick."""
+        if device not in self._indexes:
+            index = self._indexes[device] = {}
+            for line in _lines(self.folder / slug(device)):
+                key = KEY.search(line[2])
+                index.setdefault(key[1] if key else "", []).append(line)
+        return self._indexes[device]
 
     def find(self, device: str, key: str) -> Row | None:
         """The newest row under this key, whatever its status."""
-        line = self._index(device).get(key)
-        return _row(*line) if line else None
+        return next(reversed(_rows(self._index(device).get(key, ()))), None)
 
     def of_op(self, device: str, op: str) -> list[Row]:
-        rows = (_row(*line) for line in self._index(device).values() if line[1].get("op") == op)
-        return sorted(filter(None, rows), key=lambda row: row.time)
+        quoted = f'"{op}"'
+        lines = (line for group in self._index(device).values() for line in group if quoted in line[2])
+        return [row for row in _rows(lines) if row.op == op]
 
     def append(self, row: Row) -> None:
         """A store that cannot be written costs a warning, never the measurement."""

@@ -14,7 +14,7 @@ from harness.backends.base import Plan
 from harness.backends.machine import Machine
 from harness.definitions.ops.add import Add
 from harness.definitions.ops.gemm import Gemm
-from harness.definitions.precision import ELEMENTS, PRECISIONS, Array, Precision
+from harness.definitions.precision import NUMPY_NAMES, PRECISIONS, Array, Precision, dtype_of
 from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung
 from harness.definitions.store import read_rows
@@ -31,8 +31,8 @@ FLOATS = ("f16", "bf16", "f32", "f64")
 
 
 def _element(name: str, array: Array) -> str:
-    for element, dtype in ELEMENTS.items():
-        if array.dtype.newbyteorder("=") == dtype or array.dtype == dtype:
+    for element, numpy_name in NUMPY_NAMES.items():
+        if array.dtype.name == numpy_name:
             return element
     raise TypeError(f"{name} has the type {array.dtype}; use float16, bfloat16, float32, float64, or 8-bit integers")
 
@@ -154,7 +154,7 @@ def add(a: ArrayLike, b: ArrayLike, *, rung: RungName = "auto", device: int | st
         raise TypeError(f"add takes floats, but a is {a.dtype}")
     _, plan = _choose(Add.create((a.size,), precision, {}), rung, device)
     result = _execute(plan, (a.reshape(-1), b.reshape(-1), None)).reshape(a.shape)
-    return result.astype(ELEMENTS[precision.a], copy=False) if is_auto(rung) else result
+    return result.astype(dtype_of(precision.a), copy=False) if is_auto(rung) else result
 
 
 def choose_rung(a: ArrayLike, b: ArrayLike, *, device: int | str | None = None) -> str:

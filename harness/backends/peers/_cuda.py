@@ -12,7 +12,7 @@ from harness.backends.peers._peer import Host
 from harness.backends.peers._torch import torch_library
 from harness.backends.vulkan.info import NVIDIA
 from harness.definitions.layout import Layout
-from harness.definitions.precision import ELEMENTS, Array
+from harness.definitions.precision import Array, dtype_of
 from harness.definitions.problem import Problem
 from harness.errors import KernelFailure, TooLarge, Unavailable
 
@@ -21,7 +21,7 @@ Bind = Callable[..., Callable[[], object]]  # (torch, *tensors) -> the launch
 
 def tensor_view(torch: Any, layout: Layout, raw: Any) -> Any:
     """The values in a tensor of bytes, as [batch, rows, cols]."""
-    elements = raw.view(getattr(torch, ELEMENTS[layout.element].name))
+    elements = raw.view(getattr(torch, dtype_of(layout.element).name))
     whole_stride = layout.stored[0] * layout.pitch
     return elements.as_strided((layout.batch, layout.rows, layout.cols), (whole_stride, *layout.steps[1:]))
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-import ml_dtypes
 import numpy as np
 
 from harness.definitions.layout import Layout
@@ -60,6 +59,8 @@ class Add(Problem):
         return None if index == self.output else random_values(self.layouts[index], random)
 
     def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        import ml_dtypes
+
         number = ml_dtypes.finfo(got.dtype)  # type: ignore[no-untyped-call]
         bad = np.zeros(got.shape, bool)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.definitions.layout import Layout
 from harness.definitions.ops.gemm import diagnosis, reference, suites
-from harness.definitions.precision import ELEMENTS, Array, Precision
+from harness.definitions.precision import Array, Precision, dtype_of
 from harness.definitions.problem import MAX_SIZE, Comparison, Problem, ceil_div, random_values
 from harness.errors import BadInput, Unavailable, unknown
 
@@ -84,7 +84,7 @@ class Gemm(Problem):
     @property
     def scalars(self) -> tuple[float, float]:
         """alpha and beta as a kernel sees them."""
-        rounded = ELEMENTS[self.precision.sum].type
+        rounded = dtype_of(self.precision.sum).type
         return rounded(self.alpha).item(), rounded(self.beta).item()
 
     @property
@@ -127,7 +127,7 @@ class Gemm(Problem):
     def push_constants(self) -> bytes:
         matrices = self.layouts[:3]
         sizes = (*self.shape[:2], self.depth, *(x.pitch for x in matrices), *(x.stride for x in matrices))
-        return struct.pack("9I", *sizes) + np.array(self.scalars, ELEMENTS[self.precision.sum]).tobytes()
+        return struct.pack("9I", *sizes) + np.array(self.scalars, dtype_of(self.precision.sum)).tobytes()
 
     def c_arguments(self) -> bytes:
         a, b, c = self.layouts[:3]
@@ -143,7 +143,7 @@ class Gemm(Problem):
         if self.fill == "tiny":
             return random_values(layout, random, scale=1e-3)
         if self.fill in ("highest", "lowest"):
-            limits = np.iinfo(ELEMENTS[layout.element])
+            limits = np.iinfo(dtype_of(layout.element))
             return limits.min if self.fill == "lowest" and limits.min else limits.max
         return {"ones": 1.0, "sixteens": 16.0, "nan": np.nan}[self.fill]
 
