@@ -66,7 +66,8 @@ def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:
     for line in dict.fromkeys(row.place for row in rows if row.status != "skipped"):
         print(line)
     lines: list[Sequence[str]] = []
-    for index, (row, share) in enumerate(zip(rows, shares(rows), strict=True)):
+    of_peers = shares(rows)
+    for index, (row, share) in enumerate(zip(rows, of_peers, strict=True)):
         if index and row.problem != rows[index - 1].problem:
             lines.append(())
         name = row.rung + "*" * row.tuned
@@ -95,7 +96,7 @@ def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:
         "caches were flushed before each sample": any(row.cold for row in rows),
         "* with tuned parameters": any(row.tuned for row in rows),
         "! noisy": any(row.noisy for row in rows),
-        "~ the peer's figure is from another run": any(share and not share.same_run for share in shares(rows)),
+        "~ the peer's figure is from another run": any(share and not share.same_run for share in of_peers),
         f"{sum(row.cached for row in rows)} of {len(rows)} rows from the cache": True,
     }
     print("; ".join(text for text, present in marks.items() if present))

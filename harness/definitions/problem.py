@@ -137,7 +137,7 @@ class Problem(ABC):
     def halved(self) -> Self:
         """The same problem with about half the work."""
         largest = self.shape.index(max(self.shape))
-        shape = tuple(-(-size // 2) if axis == largest else size for axis, size in enumerate(self.shape))
+        shape = tuple(ceil_div(size, 2) if axis == largest else size for axis, size in enumerate(self.shape))
         return dataclasses.replace(self, shape=shape)
 
     def variables(self) -> dict[str, int]:

@@ -10,7 +10,7 @@ from harness.definitions.store import read_rows, slug
 from harness.definitions.timing import STEADY
 from harness.errors import BadInput, Unavailable
 from harness.workflows.measure import INTERLEAVED_ROUNDS, measure
-from harness.workflows.summary import identity, newest
+from harness.workflows.summary import grouped, identity, newest
 from harness.workflows.sweep import Sweep, Task
 
 
@@ -64,9 +64,8 @@ def stored_side(text: str, results: Path) -> list[Row] | None:
 
 def stored_pairs(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[Pair], int]:
     """Rows that measure the same thing, and how many old ones have no partner."""
-    before: dict[object, list[Row]] = {}
-    for row in newest(old):
-        before.setdefault(identity(row), []).append(row)
+    latest = newest(old)
+    before = grouped(latest, identity)
     pairs = []
     for row in newest(new):
         alike = before.get(identity(row), [])
@@ -74,7 +73,7 @@ def stored_pairs(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[Pair], in
         pairs += [Pair(each, row) for each in same_place or alike]
     if not pairs:
         raise BadInput("the two sides share no rung, type and problem")
-    return pairs, len(newest(old)) - len({id(pair.old) for pair in pairs})
+    return pairs, len(latest) - len({id(pair.old) for pair in pairs})
 
 
 def live_pair(sweep: Sweep, old: Task, new: Task) -> Pair:

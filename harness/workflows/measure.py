@@ -29,14 +29,14 @@ class Result:
     details: str = ""  # the map of a wrong output
 
 
-def blank_row(rung: Rung, problem: Problem, device: Device, status: str = "skipped", reason: str = "") -> Row:
+def blank_row(rung: Rung, problem: Problem, device: Device, reason: str = "") -> Row:
     return Row(
         rung.name,
         problem.op,
         problem.shape,
         problem.precision.name,
         device.name,
-        status,
+        "skipped",
         reason,
         kind=rung.kind,
         step=rung.step,

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from harness.definitions.precision import PRECISIONS
 from harness.definitions.probes import CEILING
+from harness.definitions.problem import ceil_div
 from harness.definitions.rows import Row
 from harness.definitions.rungs import digest
 from harness.definitions.units import rate
-from harness.workflows.summary import roof, shares, speed, unit_of
+from harness.workflows.summary import grouped, roof, shares, speed, unit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,13 +39,6 @@ def _style(row: Row) -> dict[str, Any]:
     }
 
 
-def _grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
-
-
 def _label(row: Row) -> str:
     return f"{row.rung} (CPU)" if row.device_kind == "cpu" else row.rung
 
@@ -54,7 +48,7 @@ def _types(row: Row) -> str:
 
 
 def _by_type(rows: Iterable[Row]) -> list[list[Row]]:
-    groups = _grouped(rows, lambda row: row.dtype)
+    groups = grouped(rows, lambda row: row.dtype)
     return [groups[name] for name in dict.fromkeys([*PRECISIONS, *groups]) if name in groups]
 
 
@@ -91,7 +85,7 @@ def _figure(question: str, rows: Sequence[Row], width: float, height: float) -> 
 
 def _panels(question: str, groups: Sequence[Sequence[Row]]) -> tuple["Figure", list["Axes"]]:
     columns = min(len(groups), 2)
-    lines = -(-len(groups) // columns)
+    lines = ceil_div(len(groups), columns)
     rows = [row for group in groups for row in group]
     figure = _figure(question, rows, 1.5 + 6.5 * columns, 1 + 4.4 * lines)
     return figure, [figure.add_subplot(lines, columns, index + 1) for index in range(len(groups))]
@@ -103,7 +97,7 @@ def speed_plot(rows: Sequence[Row]) -> "Figure":
     groups = _by_type(rows)
     figure, panels = _panels(f"How fast is each {rows[0].op} rung at each size?", groups)
     for axes, group in zip(panels, groups, strict=True):
-        series = _grouped(group, lambda row: (row.rung, row.device, row.threads)).values()
+        series = grouped(group, lambda row: (row.rung, row.device, row.threads)).values()
         for line in sorted(series, key=lambda line: -max(map(speed, line))):
             _line(axes, problems, {row.problem: speed(row) for row in line}, _label(line[0]), **_style(line[0]))
         _problem_axis(axes, problems)
@@ -114,7 +108,7 @@ def speed_plot(rows: Sequence[Row]) -> "Figure":
 
 def ladder_plot(rows: Sequence[Row]) -> "Figure":
     """At the largest of the problems that the most rungs ran."""
-    by_problem = _grouped(rows, lambda row: row.problem)
+    by_problem = grouped(rows, lambda row: row.problem)
     problem = max(reversed(_problems(rows)), key=lambda label: len(by_problem[label]))
     groups = _by_type(by_problem[problem])
     heights = [len(group) + 2.5 for group in groups]
@@ -141,7 +135,7 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
 
 
 def _least(rows: Iterable[Row], field: str) -> dict[str, float]:
-    groups = _grouped((row for row in rows if getattr(row, field)), lambda row: row.problem)
+    groups = grouped((row for row in rows if getattr(row, field)), lambda row: row.problem)
     return {problem: min(getattr(row, field) for row in group) for problem, group in groups.items()}
 
 
@@ -157,7 +151,7 @@ def crossover(problems: Iterable[str], gpu: dict[str, float], cpu: dict[str, flo
 def _both_sides(rows: Sequence[Row]) -> list[list[Row]]:
     """For each kind of input that both ran: the shaders' rows and the CPU's."""
     usable = (row for row in rows if row.kind == "gpu" or row.device_kind == "cpu")
-    groups = _grouped(usable, lambda row: "8-bit integers" if row.sum_dtype == "s32" else row.dtype).values()
+    groups = grouped(usable, lambda row: "8-bit integers" if row.sum_dtype == "s32" else row.dtype).values()
     return [group for group in groups if len({row.kind == "gpu" for row in group}) == 2]
 
 
@@ -194,7 +188,7 @@ def roofline_plot(rows: Sequence[Row]) -> "Figure":
     for axes, group in zip(panels, groups, strict=True):
         limit = roof(group[0], ceilings)
         assert limit is not None
-        series = _grouped(group, lambda row: row.rung).values()
+        series = grouped(group, lambda row: row.rung).values()
         for line in sorted(series, key=lambda line: -max(map(speed, line))):
             points = sorted(((row.gflops or 0) / (row.gbps or 1), row.gflops) for row in line)
             style: dict[str, Any] = _style(line[0]) | {"linewidth": 0.6, "markersize": 5}
@@ -239,7 +233,7 @@ def _minor_label(axes: "Axes") -> Callable[[float, float], str]:
 def write_plots(rows: Sequence[Row], folder: Path, ceilings: Sequence[Row] = ()) -> list[Path]:
     """Only rows whose output was checked have a speed, so only those are drawn."""
     paths = []
-    for op, group in _grouped(filter(speed, rows), lambda row: row.op).items():
+    for op, group in grouped(filter(speed, rows), lambda row: row.op).items():
         plots = {"speed": speed_plot, "ladder": ladder_plot} | ({"latency": latency_plot} if _both_sides(group) else {})
         paths += [save(draw, group, folder / f"{op}-{name}.png") for name, draw in plots.items()]
         if any(roof(row, ceilings) for row in group):

@@ -1,6 +1,6 @@
 """What can be concluded from rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,13 @@ def speed(row: Row) -> float:
     return getattr(row, metric_of(row)) or 0.0
 
 
+def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
 def identity(row: Row) -> tuple[object, ...]:
     """What was measured, wherever that was."""
     return row.op, row.rung, row.dtype, row.problem, row.cold
@@ -45,13 +52,14 @@ class Share:
 
 def shares(rows: Sequence[Row]) -> list[Share | None]:
     """Each row against the fastest peer of its precision: on its own device if there is one."""
-    peers: dict[tuple[object, ...], list[Row]] = {}
-    for row in rows:
-        if row.kind == "peer" and speed(row):
-            peers.setdefault((row.op, row.dtype, row.problem, row.cold), []).append(row)
+
+    def question(row: Row) -> tuple[object, ...]:
+        return row.op, row.dtype, row.problem, row.cold
+
+    peers = grouped((row for row in rows if row.kind == "peer" and speed(row)), question)
 
     def share(row: Row) -> Share | None:
-        alike = peers.get((row.op, row.dtype, row.problem, row.cold), [])
+        alike = peers.get(question(row), [])
         beside = [peer for peer in alike if (peer.device, peer.threads) == (row.device, row.threads)]
         beside = [peer for peer in beside if peer.run == row.run] or beside
         best = max(beside or (alike if row.kind == "gpu" else []), key=speed, default=None)
