@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from harness.console import options, output
 from harness.console.command import Arguments, Parser, execute
-from harness.definitions.ops import op_named
+from harness.definitions.ops import all_ops, op_named
 from harness.definitions.problem import Problem
 from harness.errors import BadInput, Unavailable, unknown
 from harness.workflows import catalog
@@ -15,7 +15,8 @@ from harness.workflows.conformance import Report, check_suite, sampled
 def configure(parser: Parser) -> None:
     parser.add_argument("rungs", nargs="*", metavar="RUNG", help=f"{options.RUNG_HELP} (default: all but peers)")
     parser.add_argument("--op", help="only this op's rungs")
-    parser.add_argument("--suite", metavar="NAME", help="netlib or edges (default: all that the op has)")
+    suites = ", ".join(dict.fromkeys(name for op in all_ops().values() for name in op.check_suites))
+    parser.add_argument("--suite", metavar="NAME", help=f"{suites} (default: all that the op has)")
     parser.add_argument("--sample", type=int, metavar="N", help="run only N cases of each suite")
     parser.add_argument("--seed", type=int, default=0, help="which cases --sample takes (default: 0)")
     parser.add_argument("--all-types", action="store_true", help="every type that a rung takes")

@@ -68,7 +68,8 @@ def add_results(parser: Parser) -> None:
 
 def add_one_problem(parser: Parser, default: Sequence[str] = ()) -> None:
     parser.add_argument("rung", metavar="RUNG", help=RUNG_HELP)
-    parser.add_argument("sizes", nargs="*" if default else "+", default=default, metavar="SIZE", help="M N K for gemm")
+    axes = "; ".join(f"{' '.join(op.axes)} for {name}" for name, op in all_ops().items())
+    parser.add_argument("sizes", nargs="*" if default else "+", default=default, metavar="SIZE", help=axes)
     add_problem(parser)
 
 
@@ -96,10 +97,11 @@ def _flag(name: str) -> str:
 def add_problem(parser: Parser) -> None:
     group = parser.add_argument_group("options of the op")
     for name, default in _all_options().items():
+        users = ", ".join(op.op for op in all_ops().values() if name in op.option_defaults())
         if isinstance(default, bool):
-            group.add_argument(_flag(name), action="store_const", const="true")
+            group.add_argument(_flag(name), action="store_const", const="true", help=users)
         else:
-            group.add_argument(_flag(name), metavar="X", help=f"default: {default}")
+            group.add_argument(_flag(name), metavar="X", help=users + f" (default: {default})" * (default is not None))
 
 
 def machine(args: Arguments) -> Machine:
@@ -143,6 +145,7 @@ def rungs_and_op(names: Sequence[str], op_name: str | None) -> tuple[list[Rung],
 
 
 def requests(args: Arguments, op: type[Problem], host: Machine) -> list[Request]:
+    common = problem_options(args, op)
     found: list[Request] = [(parse_shape(text, op), {}) for text in args.sizes]
     if args.suite:
         if args.suite.lower() not in op.bench_suites:
@@ -151,9 +154,9 @@ def requests(args: Arguments, op: type[Problem], host: Machine) -> list[Request]
     if args.shapes:
         found += read_shapes(args.shapes, op)
     if not found:
-        sizes = op.default_sizes["gpu" if host.has_real_gpu else "software"]
-        found = [(parse_shape(text, op), {}) for text in sizes]
-    common = problem_options(args, op)
+        kind = "gpu" if host.has_real_gpu else "software"
+        found = [(parse_shape(text, op), {}) for text in op.default_sizes[kind]]
+        common = {**op.default_options.get(kind, {}), **common}
     problems = (op(shape, PRECISIONS["f32"], **{**common, **own}) for shape, own in found)
     return [(each.shape, each.options) for each in dict.fromkeys(problems)]
 

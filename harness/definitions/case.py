@@ -1,7 +1,8 @@
 """A problem with its test data, and the verdict on what a kernel made of them."""
 
+import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,14 @@ class Case:
         ]
         self._accepted: dict[bytes, Verdict] = {}  # the same bits earn the same verdict
 
+    @property
+    def _given(self) -> list[Array]:
+        return [layout.view(buffer) for layout, buffer in zip(self.problem.layouts, self.buffers, strict=True)]
+
+    @functools.cached_property
+    def _reference(self) -> Sequence[Array]:
+        return self.problem.reference(self._given)
+
     def verify(self, read: Callable[[int], Array]) -> Verdict:
         """Judges the buffers that `read` returns by index."""
         problem = self.problem
@@ -60,9 +69,8 @@ class Case:
     def _judge(self, output: Array) -> Verdict:
         problem = self.problem
         layout = problem.layouts[problem.output]
-        given = [each.view(buffer) for each, buffer in zip(problem.layouts, self.buffers, strict=True)]
         got = layout.view(output)
-        result = problem.compare(given, got, self._exhaustive)
+        result = problem.compare(self._reference, got, self._exhaustive)
         stray = layout.stray_write(output)
         if result.bad is None:
             return Verdict(result.worst, result.limit, stray)
@@ -71,7 +79,7 @@ class Case:
         where = ", ".join(map(str, cell if layout.batch > 1 else cell[1:]))
         hints = [
             failure_map.region(result.bad),
-            failure_map.telltale(got, result.bad) or problem.diagnose(given, got, result.bad),
+            failure_map.telltale(got, result.bad) or problem.diagnose(self._given, got, result.bad),
             stray,
         ]
         reason = (

@@ -32,6 +32,7 @@ class Header:
     grid: tuple[str, ...] = ()
     passes: str = "1"
     scratch: str = "0"
+    depth: str = ""
     constraints: tuple[str, ...] = ()
     constants: Mapping[str, str] = field(default_factory=dict)
     fallbacks: tuple[Settings, ...] = ()
@@ -85,6 +86,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "grid": _list_of(_expression, 3, 3),
     "passes": _expression,
     "scratch": _expression,
+    "depth": _expression,
     "constraints": _list_of(_expression),
     "constants": _table_of(_expression),
     "fallbacks": _list_of(_table_of(parameter)),

@@ -36,6 +36,12 @@ def dtype_of(element: str) -> np.dtype[Any]:
     return np.dtype(NUMPY_NAMES[element])
 
 
+def float_limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """eps, and the smallest normal number."""
+    finfo = importlib.import_module("ml_dtypes").finfo if dtype.name == "bfloat16" else np.finfo
+    return float(finfo(dtype).eps), float(finfo(dtype).smallest_normal)
+
+
 def element_bytes(element: str) -> int:
     return int(element.lstrip("bfsu")) // 8
 

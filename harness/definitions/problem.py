@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import math
 import os
+import typing
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,6 +46,7 @@ class Problem(ABC):
     bindings: ClassVar[int]  # the most buffers that a problem has; a rung's scratch buffer follows them
     metric: ClassVar[str] = "gflops"  # or "gbps"
     default_sizes: ClassVar[Mapping[str, Sequence[str]]]  # for "gpu" and for "software"
+    default_options: ClassVar[Mapping[str, Options]] = {}  # that go with those sizes
     check_suites: ClassVar[tuple[str, ...]] = ("edges",)
     bench_suites: ClassVar[tuple[str, ...]] = ()
 
@@ -54,6 +57,11 @@ class Problem(ABC):
     @classmethod
     def option_defaults(cls) -> dict[str, Any]:
         return {field.name: field.default for field in dataclasses.fields(cls)[2:]}
+
+    @classmethod
+    def option_types(cls) -> dict[str, Any]:
+        """For an option that may be None, its other type."""
+        return {x.name: next(iter(typing.get_args(x.type)), x.type) for x in dataclasses.fields(cls)[2:]}
 
     @classmethod
     def create(cls, shape: Shape, precision: Precision, options: Options) -> Self:
@@ -177,9 +185,13 @@ class Problem(ABC):
     def sample(self, index: int, random: np.random.Generator) -> Array | float | None:
         """Test values for one buffer; None for an output that starts poisoned."""
 
+    def reference(self, given: Sequence[Array]) -> Sequence[Array]:
+        """What `compare` needs, from the values that each buffer was `given`. It serves every rung of a case."""
+        return given
+
     @abstractmethod
-    def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
-        """Judges `got` against a float64 reference made from the values that each buffer was `given`."""
+    def compare(self, known: Sequence[Array], got: Array, exhaustive: bool, /) -> Comparison:
+        """Judges `got` against float64, with what `reference` returned."""
 
     def diagnose(self, given: Sequence[Array], got: Array, bad: Array) -> str:
         """What the values of the bad cells suggest, if the op can tell."""
@@ -188,6 +200,26 @@ class Problem(ABC):
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def judge_cells(got: Array, exact: Array, unit: Array, limit: float) -> Comparison:
+    """Each cell may be `limit` of its `unit` from the exact value."""
+    got_rows, exact_rows, unit_rows = (
+        np.broadcast_to(x, got.shape).reshape(got.shape[0] * got.shape[1], got.shape[2]) for x in (got, exact, unit)
+    )
+    bad = np.zeros(got_rows.shape, bool)
+
+    def judge(rows: slice) -> float:
+        with np.errstate(all="ignore"):
+            error = np.abs(got_rows[rows].astype(np.float64) - exact_rows[rows])
+            np.divide(error, unit_rows[rows], out=error, where=error != 0)
+        bad[rows] = ~(error <= limit)
+        return float(np.nan_to_num(error.max(), nan=math.inf, posinf=math.inf))
+
+    worst = max(over_slices(judge, len(bad), ceil_div(1 << 18, got.shape[2])), default=0.0)
+    if worst <= limit:
+        return Comparison(worst, limit)
+    return Comparison(worst, limit, bad.reshape(got.shape), float(exact_rows.flat[bad.argmax()]))
 
 
 def random_values(layout: Layout, random: np.random.Generator, scale: float = 1.0) -> Array:

@@ -36,10 +36,10 @@ def parse_shape(text: str, op: type[Problem]) -> Shape:
 
 
 def parse_option(op: type[Problem], name: str, text: str) -> Any:
-    defaults = op.option_defaults()
-    if name not in defaults:
-        raise unknown(f"option of {op.op}", name, defaults)
-    kind, word = type(defaults[name]), text.strip().lower()
+    kinds = op.option_types()
+    if name not in kinds:
+        raise unknown(f"option of {op.op}", name, kinds)
+    kind, word = kinds[name], text.strip().lower()
     if kind is bool:
         if word not in YES | NO:
             raise BadInput(f"{name} is {text!r}; write true or false")
@@ -96,8 +96,8 @@ def _table(path: Path, op: type[Problem]) -> tuple[str, list[str], list[tuple[in
 def read_shapes(path: Path, op: type[Problem]) -> list[Request]:
     """Columns are the op's sizes and, if wanted, its options. Other columns are notes."""
     separator, names, rows = _table(path, op)
-    axes, defaults = [_plain(axis) for axis in op.axes], op.option_defaults()
-    options = {_plain(name): name for name in defaults}
+    axes, kinds = [_plain(axis) for axis in op.axes], op.option_types()
+    options = {_plain(name): name for name in kinds}
     for name in {*axes, *options}:
         if names.count(name) > 1:
             raise BadInput(f"{path}: there are two columns named {name}")
@@ -105,9 +105,9 @@ def read_shapes(path: Path, op: type[Problem]) -> list[Request]:
         raise BadInput(f"{path}: holds {len(rows)} shapes; it may hold 1 to {MAX_SHAPES}")
 
     def option(name: str, cell: str) -> Any:
-        if type(defaults[name]) is int:
+        if kinds[name] is int:
             cell = _whole(cell, separator)
-        return parse_option(op, name, cell.replace(",", ".") if type(defaults[name]) is float else cell)
+        return parse_option(op, name, cell.replace(",", ".") if kinds[name] is float else cell)
 
     requests: list[Request] = []
     for line, row in rows:

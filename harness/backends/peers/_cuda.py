@@ -16,7 +16,8 @@ from harness.definitions.precision import Array, dtype_of
 from harness.definitions.problem import Problem
 from harness.errors import KernelFailure, TooLarge, Unavailable
 
-Bind = Callable[..., Callable[[], object]]  # (torch, *tensors) -> the launch
+# (torch, *tensors) -> the launch. That returns the output, or a tensor of its own with the output's values.
+Bind = Callable[..., Callable[[], Any]]
 
 
 def tensor_view(torch: Any, layout: Layout, raw: Any) -> Any:
@@ -31,27 +32,33 @@ class CudaJob:
         self._torch, self._problem = torch, problem
         self._raw = [torch.from_numpy(buffer).cuda() for buffer in buffers]
         self._first = self._raw[problem.output].clone() if problem.reads_output else None
-        self._launch = bind(torch, *map(functools.partial(tensor_view, torch), problem.layouts, self._raw))
-        self._graph: tuple[object, Any, list[Any]] | None = None
+        self._views = list(map(functools.partial(tensor_view, torch), problem.layouts, self._raw))
+        self._launch, self._result = bind(torch, *self._views), None
+        self._graph: tuple[object, Any, list[Any], Any] | None = None
 
     def write(self, index: int, data: Array) -> None:
         self._raw[index].copy_(self._torch.from_numpy(data))
+        if index == self._problem.output:
+            self._result = None
 
     def read(self, index: int) -> Array:
+        view, result = self._views[index], self._result
+        if index == self._problem.output and result is not None and result.data_ptr() != view.data_ptr():
+            view.copy_(result.reshape(view.shape))  # off the clock
         data = np.empty(len(self._raw[index]), np.uint8)
         self._torch.from_numpy(data).copy_(self._raw[index])
         return data
 
     def run(self) -> None:
         if not self._problem.is_empty:
-            self._launch()
+            self._result = self._launch()
         self._torch.cuda.synchronize()
 
     @functools.cached_property
     def _ballast(self) -> Any:
         return self._torch.zeros((2, FLUSH_BYTES // 2), dtype=self._torch.uint8, device="cuda")
 
-    def _capture(self, repeats: int, samples: int, cold: bool) -> tuple[Any, list[Any]]:
+    def _capture(self, repeats: int, samples: int, cold: bool) -> tuple[Any, list[Any], Any]:
         """One graph with the timestamps inside it, like the Vulkan command buffer: no launch cost counts."""
         cuda, ballast = self._torch.cuda, self._ballast if cold else None
         graph, events = (
@@ -66,15 +73,15 @@ class CudaJob:
                 ballast[1].copy_(ballast[0])
             start.record()
             for _ in range(repeats):
-                self._launch()
+                result = self._launch()
             end.record()
         graph.capture_end()
-        return graph, events
+        return graph, events, result
 
     def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
         if self._graph is None or self._graph[0] != (repeats, samples, cold):
             self._graph = (repeats, samples, cold), *self._capture(repeats, samples, cold)
-        _, graph, events = self._graph
+        _, graph, events, self._result = self._graph
         graph.replay()
         self._torch.cuda.synchronize()
         pairs = zip(events[::2], events[1::2], strict=True)

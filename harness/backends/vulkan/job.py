@@ -128,7 +128,8 @@ class VulkanJob:
         ]
 
     def resources(self) -> Mapping[str, int]:
-        return {"shared_bytes": self._launch.passes[0].shared_bytes} | _notable(self._pipelines[0].statistics())
+        memory = {"shared_bytes": self._launch.passes[0].shared_bytes, "scratch_bytes": self._launch.scratch_bytes}
+        return memory | _notable(self._pipelines[0].statistics())
 
     def close(self) -> None:
         """Frees the device's objects now, under its lock, and not whenever the job is collected."""

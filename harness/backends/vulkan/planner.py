@@ -32,7 +32,8 @@ def _require_room(problem: Problem, launch: Launch, device: DeviceInfo) -> None:
     for name, size in sizes.items():
         if size > device.max_buffer_bytes:
             limit = byte_size(device.max_buffer_bytes)
-            raise TooLarge(f"{name} needs {byte_size(size)} with its guard; buffers on {device.name} hold {limit}")
+            kind = Unavailable if name == "scratch" else TooLarge  # another rung may need none
+            raise kind(f"{name} needs {byte_size(size)} with its guard; buffers on {device.name} hold {limit}")
     if sum(sizes.values()) > device.memory_bytes:
         need, have = byte_size(sum(sizes.values())), byte_size(device.memory_bytes)
         raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have}")
@@ -66,8 +67,9 @@ def _tiles(rung: Rung, launch: Launch, problem: Problem) -> list[list[int]]:
 def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: DeviceInfo) -> Plan:
     launch = choose_launch(rung, problem, settings, device)
     _require_room(problem, launch, device)
-    if device.is_lavapipe and problem.depth > LAVAPIPE_DEPTH:
-        raise Unavailable(f"sums of over {LAVAPIPE_DEPTH} terms are refused, because of {LAVAPIPE_LIMIT}")
+    depth = Scope(rung.path, launch.names)(rung.header.depth) if rung.header.depth else problem.depth
+    if device.is_lavapipe and depth > LAVAPIPE_DEPTH:
+        raise Unavailable(f"loops of over {LAVAPIPE_DEPTH} turns are refused, because of {LAVAPIPE_LIMIT}")
     return Plan(
         problem,
         device.device,
@@ -75,6 +77,6 @@ def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: Device
         functools.partial(load, device, launch, problem),
         launch.parameters,
         _tiles(rung, launch, problem),
-        f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and problem.depth >= 1024 else "",
+        f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and depth >= 1024 else "",
         prepare=functools.partial(precompile, device, launch, problem),
     )

@@ -47,9 +47,11 @@ GRANTED_BY = {
     "Float8CooperativeMatrixEXT": "shaderFloat8CooperativeMatrix",
     "TensorAddressingNV": "cooperativeMatrixTensorAddressing",
     "CooperativeMatrixTensorAddressingNV": "cooperativeMatrixTensorAddressing",
-    "CooperativeMatrixReductionsNV": "cooperativeMatrixReductions",
-    "CooperativeMatrixConversionsNV": "cooperativeMatrixConversions",
-    "CooperativeMatrixPerElementOperationsNV": "cooperativeMatrixPerElementOperations",
+    **{  # newer tools print these as EXT
+        f"CooperativeMatrix{name}{vendor}": f"cooperativeMatrix{name}"
+        for name in ("Reductions", "Conversions", "PerElementOperations")
+        for vendor in ("NV", "EXT")
+    },
     "CooperativeMatrixBlockLoadsNV": "cooperativeMatrixBlockLoads",
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.definitions.layout import Layout
 from harness.definitions.parallel import over_slices
-from harness.definitions.precision import Array, Precision
+from harness.definitions.precision import Array, Precision, float_limits
 from harness.definitions.problem import Comparison, Problem, ceil_div, random_values
 from harness.errors import Unavailable
 
@@ -59,9 +59,7 @@ class Add(Problem):
         return None if index == self.output else random_values(self.layouts[index], random)
 
     def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
-        import ml_dtypes
-
-        number = ml_dtypes.finfo(got.dtype)  # type: ignore[no-untyped-call]
+        eps, smallest = float_limits(got.dtype)
         bad = np.zeros(got.shape, bool)
 
         def expected(part: slice) -> Array:
@@ -72,7 +70,7 @@ class Add(Problem):
             value = expected(part)
             with np.errstate(all="ignore"):
                 error = np.abs(got[0, 0, part].astype(np.float64) - value)
-                error /= float(number.eps) * np.abs(value) + float(number.smallest_normal)
+                error /= eps * np.abs(value) + smallest
             bad[0, 0, part] = ~(error <= LIMIT)
             return float(np.nan_to_num(error.max(), nan=math.inf))
 

@@ -1,0 +1,217 @@
+#version 460
+// `tiled` needed memory for every score, and time to move them. Here a workgroup keeps its queries and walks
+// along the keys, a tile at a time, so a score never leaves the core. Each row carries its maximum so far;
+// when that rises, what has been summed is scaled down to match. The price is registers for whole rows of O.
+/* toml
+summary = "One fused pass with an online softmax: memory linear in the length"
+types = ["f32", "f16"]
+workgroup = ["THREADS"]
+tile = ["BM"]
+constraints = ["SUBGROUP_SIZE % LANES == 0", "BM % TM == 0", "BN % LANES == 0", "BK % 4 == 0", "KEYS % 4 == 0",
+               "BN % KEYS == 0", "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0",
+               "TM * (TN + 4 * QUADS) <= 192"]
+fallbacks = [{ BM = 32, BN = 32, KEYS = 8, LANES = 16 }, { BM = 32, BN = 32, KEYS = 8 },
+             { BM = 16, BN = 32, KEYS = 8, TM = 2, LANES = 4 }]
+depth = "N * max(1, D // (4 * LANES))// 8"
+auto = "True"
+
+[constants]
+QUADS = "ceil_div(D, 4 * LANES)"
+
+[tune]
+BM = [32, 64, 128]
+BN = [32, 64, 128]
+BK = [16, 32, 64]
+KEYS = [8, 16, 32]
+TM = [2, 4, 8]
+LANES = [8, 16]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+
+#ifdef DTYPE_f16 // the harness defines it for --dtype
+#define Quad f16vec4
+#else
+#define Quad vec4
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+const uint BOOLEAN = 1, ADDED = 2;
+layout(constant_id = 2) const bool CAUSAL = false;
+layout(constant_id = 3) const uint MASK = 0;
+layout(constant_id = 4) const uint BM = 64;    // a workgroup takes BM queries and BN keys at a time,
+layout(constant_id = 5) const uint BN = 64;
+layout(constant_id = 6) const uint BK = 32;    // staging BK numbers of each for the scores,
+layout(constant_id = 7) const uint KEYS = 32;  // and then KEYS whole values
+layout(constant_id = 8) const uint TM = 4;     // a thread has TM queries,
+layout(constant_id = 9) const uint LANES = 8;  // which it shares with this many neighbours
+layout(constant_id = 10) const uint QUADS = 4; // of each row of O, for each of them
+const uint TN = BN / LANES, ROWS = BM / TM, THREADS = ROWS * LANES;
+const uint PITCH = BK / 4 + 1, PITCH_P = BN / 4 + 2, WIDTH = QUADS * LANES;
+
+layout(binding = 0) readonly buffer BufferQ { Quad Q[]; };
+layout(binding = 1) readonly buffer BufferK { Quad K[]; };
+layout(binding = 2) readonly buffer BufferV { Quad V[]; };
+layout(binding = 3) writeonly buffer BufferO { Quad O[]; };
+layout(binding = 4) readonly buffer BufferMask { uint mask[]; }; // four booleans, or the bits of a float
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
+    uint M, N, D;                      // each head has M queries and N keys, of D numbers
+    uint ld;                           // elements from one row of Q, K, V or O to the next
+    uint heads, sharing;               // query heads in a batch item, and for each key head
+    uint maskBatch, maskHead, maskRow; // elements from one to the next in the mask; 0 if shared
+    float scale;
+};
+
+// Q and K take turns with V.
+const uint TILE_Q = 0, TILE_K = BM * PITCH, BOTH = TILE_K + BN * PITCH;
+shared vec4 tiles[BOTH > KEYS * WIDTH ? BOTH : KEYS * WIDTH], weights[BM * PITCH_P];
+
+// A running maximum starts at LOWEST, not at HIDDEN, so that no difference is infinity minus infinity.
+const float LOWEST = -3.4028234e38;
+#define HIDDEN uintBitsToFloat(0xff800000u)
+
+// How many keys a query may see. CAUSAL aligns the last query with the last key.
+uint keysSeen(uint query) { return CAUSAL ? min(max(query + 1 + N, M) - M, N) : N; }
+
+// The score with its mask, for any query and key, also past the edges. `head` counts through the batch.
+float masked(float score, uint head, uint query, uint key) {
+    if (MASK != 0) {
+        uint at = head / heads * maskBatch + head % heads * maskHead + min(query, M - 1) * maskRow + min(key, N - 1);
+        if (MASK == ADDED) score += uintBitsToFloat(mask[at]);
+        if (MASK == BOOLEAN && (mask[at / 4] >> at % 4 * 8 & 255) == 0) score = HIDDEN;
+    }
+    return key < keysSeen(query) ? score : HIDDEN;
+}
+
+// Four numbers of a row, and zeros past its end. A row past the edge reads the last one again.
+vec4 loadQ(uint head, uint query, uint d) {
+    return d < D ? vec4(Q[(head * M + min(query, M - 1)) * (ld / 4) + d / 4]) : vec4(0);
+}
+vec4 loadK(uint head, uint key, uint d) {
+    return d < D ? vec4(K[(head / sharing * N + min(key, N - 1)) * (ld / 4) + d / 4]) : vec4(0);
+}
+vec4 loadV(uint head, uint key, uint d) {
+    return d < D ? vec4(V[(head / sharing * N + min(key, N - 1)) * (ld / 4) + d / 4]) : vec4(0);
+}
+
+void storeO(uint head, uint query, uint d, vec4 cells) {
+    if (query >= M || d >= D) return;
+    uint quad = (head * M + query) * (ld / 4) + d / 4;
+    if (d + 4 <= D) {
+        O[quad] = Quad(cells);
+    } else {
+        [[unroll]] for (uint e = 0; e < 3; e++)
+            if (d + e < D) O[quad][e] = Quad(cells)[e];
+    }
+}
+
+// This thread takes every ROWS-th query from y, and every LANES-th key, or quad of O, from x.
+uint x, y;
+float scores[TM][TN], peak[TM], total[TM];
+vec4 sums[TM][QUADS];
+
+float acrossRow(float value, bool largest) {
+    [[unroll]] for (uint apart = LANES / 2; apart > 0; apart /= 2) {
+        float other = subgroupShuffleXor(value, apart);
+        value = largest ? max(value, other) : value + other;
+    }
+    return value;
+}
+
+void findScores(uint head, uint query0, uint key0) {
+    [[unroll]] for (uint i = 0; i < TM; i++)
+        [[unroll]] for (uint j = 0; j < TN; j++) scores[i][j] = 0;
+    [[dont_unroll]] for (uint d0 = 0; d0 < D; d0 += BK) {
+        [[unroll]] for (uint first = 0; first < BM * BK / 4; first += THREADS) {
+            uint q = first + gl_LocalInvocationIndex, row = q / (BK / 4), quad = q % (BK / 4);
+            tiles[TILE_Q + row * PITCH + quad] = loadQ(head, query0 + row, d0 + quad * 4);
+        }
+        [[unroll]] for (uint first = 0; first < BN * BK / 4; first += THREADS) {
+            uint q = first + gl_LocalInvocationIndex, row = q / (BK / 4), quad = q % (BK / 4);
+            tiles[TILE_K + row * PITCH + quad] = loadK(head, key0 + row, d0 + quad * 4);
+        }
+        barrier();
+        for (uint quad = 0; quad < BK / 4; quad++)
+            [[unroll]] for (uint j = 0; j < TN; j++) {
+                vec4 b = tiles[TILE_K + (j * LANES + x) * PITCH + quad];
+                [[unroll]] for (uint i = 0; i < TM; i++) {
+                    vec4 a = tiles[TILE_Q + (i * ROWS + y) * PITCH + quad];
+                    [[unroll]] for (uint e = 0; e < 4; e++) scores[i][j] += a[e] * b[e];
+                }
+            }
+        barrier();
+    }
+}
+
+// The weights are not yet divided by their total. Each thread keeps its own part of that until the end.
+void findWeights(uint head, uint query0, uint key0) {
+    [[unroll]] for (uint i = 0; i < TM; i++) {
+        float highest = peak[i];
+        [[unroll]] for (uint j = 0; j < TN; j++) {
+            precise float score = scale * scores[i][j]; // rounded once, so that the highest weight is exactly 1
+            scores[i][j] = masked(score, head, query0 + i * ROWS + y, key0 + j * LANES + x);
+            highest = max(highest, scores[i][j]);
+        }
+        highest = acrossRow(highest, true);
+        float shrink = exp(peak[i] - highest);
+        peak[i] = highest;
+        total[i] *= shrink;
+        [[unroll]] for (uint q = 0; q < QUADS; q++) sums[i][q] *= shrink;
+        [[unroll]] for (uint j = 0; j < TN; j++) {
+            uint key = j * LANES + x;
+            float weight = exp(scores[i][j] - highest);
+            total[i] += weight;
+            weights[(i * ROWS + y) * PITCH_P + key / 4][key % 4] = weight;
+        }
+    }
+}
+
+void addValues(uint head, uint key0) {
+    [[dont_unroll]] for (uint first = 0; first < BN; first += KEYS) {
+        [[unroll]] for (uint start = 0; start < KEYS * WIDTH; start += THREADS) {
+            uint q = start + gl_LocalInvocationIndex;
+            if (start + THREADS <= KEYS * WIDTH || q < KEYS * WIDTH)
+                tiles[q] = loadV(head, key0 + first + q / WIDTH, q % WIDTH * 4);
+        }
+        barrier();
+        for (uint k0 = 0; k0 < KEYS; k0 += 4) {
+            vec4 four[TM];
+            [[unroll]] for (uint i = 0; i < TM; i++) four[i] = weights[(i * ROWS + y) * PITCH_P + (first + k0) / 4];
+            [[unroll]] for (uint k = 0; k < 4; k++)
+                [[unroll]] for (uint q = 0; q < QUADS; q++) {
+                    vec4 value = tiles[(k0 + k) * WIDTH + q * LANES + x];
+                    [[unroll]] for (uint i = 0; i < TM; i++) sums[i][q] += four[i][k] * value;
+                }
+        }
+        barrier();
+    }
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    // Late queries see the most keys, so they start first.
+    uint head = group.z, query0 = ((M - 1) / BM - group.x) * BM;
+    x = gl_SubgroupInvocationID % LANES;
+    y = (gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID) / LANES;
+    [[unroll]] for (uint i = 0; i < TM; i++) {
+        peak[i] = LOWEST;
+        total[i] = 0;
+        [[unroll]] for (uint q = 0; q < QUADS; q++) sums[i][q] = vec4(0);
+    }
+
+    for (uint key0 = 0; key0 < keysSeen(query0 + BM - 1); key0 += BN) {
+        findScores(head, query0, key0);
+        findWeights(head, query0, key0);
+        addValues(head, key0);
+    }
+
+    // A total is at least 1, unless the query sees no key.
+    [[unroll]] for (uint i = 0; i < TM; i++) {
+        float whole = max(acrossRow(total[i], false), 1);
+        [[unroll]] for (uint q = 0; q < QUADS; q++)
+            storeO(head, query0 + i * ROWS + y, (q * LANES + x) * 4, sums[i][q] / whole);
+    }
+}

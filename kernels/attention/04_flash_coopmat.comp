@@ -1,0 +1,298 @@
+#version 460
+// `flash` was bound by multiply-adds, so both products move to the matrix units. But a softmax works on rows,
+// and Vulkan does not say which thread holds which cell of a fragment. So the shader asks: it loads a fragment
+// whose cells hold their own numbers. Even so a row's maximum is dear, and it is raised only when a score
+// passes it by HEADROOM, a test that needs no rows. The totals come from a product with a matrix of ones.
+/* toml
+summary = "Both products on the matrix units, with the softmax in their registers"
+types = ["f16", "bf16"]
+workgroup = ["THREADS"]
+tile = ["BM"]
+constraints = ["CN == CK", "CK % 8 == 0", "CM * CN <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CN == 0",
+               "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15"]
+fallbacks = [{ BM = 32, BN = 16, WM = 8, ROLLED = 1 }, { BM = 64, BN = 32 }, { BM = 64, BN = 16 }]
+depth = "N * (CM + 1) // (2 * BN)"
+auto = "True"
+
+[constants]
+DIM = "D"
+
+[tune]
+BM = [64, 128, 192, 256]
+BN = [32, 48, 64, 128]
+WM = [16, 32]
+*/
+#extension GL_EXT_bfloat16 : enable
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_vote : require
+
+#ifndef INPUT // the harness defines it for --dtype
+#define INPUT float16_t
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+const uint BOOLEAN = 1, ADDED = 2;
+layout(constant_id = 2) const bool CAUSAL = false;
+layout(constant_id = 3) const uint MASK = 0;
+layout(constant_id = 4) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 5) const uint CN = 16;
+layout(constant_id = 6) const uint CK = 16;
+layout(constant_id = 7) const uint BM = 128; // a workgroup takes BM queries and BN keys at a time,
+layout(constant_id = 8) const uint BN = 64;
+layout(constant_id = 9) const uint WM = 16;  // and a subgroup WM of the queries
+layout(constant_id = 10) const uint DIM = 128;     // the head size
+layout(constant_id = 11) const uint HEADROOM = 8;  // a weight may reach 2 to this power
+layout(constant_id = 12) const bool DIRECT = true; // false sends the weights through shared memory on any device
+layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
+const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
+
+// A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
+const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
+const uint CHUNKS = (BN * WIDTH + THREADS - 1) / THREADS; // what one thread copies
+
+layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
+layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
+layout(binding = 2) readonly buffer BufferV { uvec4 V[]; };
+layout(binding = 3) writeonly buffer BufferO { INPUT O[]; };
+layout(binding = 4) readonly buffer BufferMask { uint mask[]; }; // four booleans, or the bits of a float
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
+    uint M, N, D;                      // each head has M queries and N keys, of D numbers
+    uint ld;                           // elements from one row of Q, K, V or O to the next
+    uint heads, sharing;               // query heads in a batch item, and for each key head
+    uint maskBatch, maskHead, maskRow; // elements from one to the next in the mask; 0 if shared
+    float scale;
+};
+
+#define FragmentA coopmat<INPUT, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<INPUT, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+#define EACH_CELL(e, fragment) [[unroll]] for (int e = 0; e < fragment.length(); e++)
+// lavapipe takes minutes to compile these loops unrolled. It cannot tell that min(D, 1) is 1.
+#define EACH_STEP(step) [[unroll]] for (uint step = 0; step < STEPS; step += ROLLED ? min(D, 1) : 1)
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+const uint TILE_K = 0, TILE_V = BN * PITCH;
+shared uvec4 tiles[2 * BN * PITCH];
+shared float numbers[CM * CN];
+shared INPUT patches[SUBGROUPS * CM * CN];
+
+// A running maximum starts at LOWEST, not at HIDDEN, so that no difference is infinity minus infinity.
+const float LOWEST = -3.4028234e38;
+#define HIDDEN uintBitsToFloat(0xff800000u)
+
+// How many keys a query may see. CAUSAL aligns the last query with the last key.
+uint keysSeen(uint query) { return CAUSAL ? min(max(query + 1 + N, M) - M, N) : N; }
+
+// The score with its mask, for any query and key, also past the edges. `head` counts through the batch.
+float masked(float score, uint head, uint query, uint key) {
+    if (MASK != 0) {
+        uint at = head / heads * maskBatch + head % heads * maskHead + min(query, M - 1) * maskRow + min(key, N - 1);
+        if (MASK == ADDED) score += uintBitsToFloat(mask[at]);
+        if (MASK == BOOLEAN && (mask[at / 4] >> at % 4 * 8 & 255) == 0) score = HIDDEN;
+    }
+    return key < keysSeen(query) ? score : HIDDEN;
+}
+
+// Scores count in powers of two, for exp2. An added mask could overflow there, so with one they convert later.
+#define LOG2_E 1.44269504
+float scoreFactor() { return MASK == ADDED ? scale : scale * LOG2_E; }
+float doublings(float difference) { return MASK == ADDED ? difference * LOG2_E : difference; }
+
+// The next tile, on its way from global to shared memory. A row past the edge reads the last one again.
+const uint FROM_Q = 0, FROM_K = 1, FROM_V = 2;
+uvec4 next[CHUNKS];
+
+void fetchTile(uint source, uint head, uint row0) {
+    uint rows = source == FROM_Q ? M : N, first = source == FROM_Q ? head * M : head / sharing * N;
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
+        uint chunk = i * THREADS + gl_LocalInvocationIndex;
+        uint at = (first + min(row0 + chunk / WIDTH, rows - 1)) * STORED + min(chunk % WIDTH, STORED - 1);
+        next[i] = source == FROM_Q ? Q[at] : source == FROM_K ? K[at] : V[at];
+    }
+}
+
+void stageTile(uint tile) {
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
+        uint chunk = i * THREADS + gl_LocalInvocationIndex;
+        if ((i + 1) * THREADS <= BN * WIDTH || chunk < BN * WIDTH)
+            tiles[tile + chunk / WIDTH * PITCH + chunk % WIDTH] = STORED == WIDTH || chunk % WIDTH < STORED ? next[i] : uvec4(0);
+    }
+}
+
+// Each cell of `peak` and `total` holds the value for its row.
+FragmentA queries[WM / CM][STEPS];
+FragmentC scores[WM / CM][BN / CN], peak[WM / CM], total[WM / CM], sums[WM / CM][STEPS];
+
+// Each cell holds row * CN + column.
+FragmentC places() {
+    FragmentC fragment;
+    coopMatLoad(fragment, numbers, 0, CN, BY_ROWS);
+    return fragment;
+}
+
+// A result as the left operand of the next product: in place if both kinds of fragment have one layout.
+FragmentA asOperand(FragmentC cells, bool sameLayout) {
+    FragmentA operand;
+    if (sameLayout) {
+        EACH_CELL(e, operand) operand[e] = INPUT(cells[e]);
+    } else {
+        FragmentC place = places();
+        EACH_CELL(e, cells) patches[gl_SubgroupID * CM * CN + uint(place[e])] = INPUT(cells[e]);
+        subgroupBarrier();
+        coopMatLoad(operand, patches, gl_SubgroupID * CM * CN, CN, BY_ROWS);
+        subgroupBarrier();
+    }
+    return operand;
+}
+
+bool layoutsAgree() {
+    FragmentC place = places();
+    FragmentA moved = asOperand(place, false);
+    if (moved.length() != place.length()) return false;
+    bool same = true;
+    EACH_CELL(e, place) same = same && float(moved[e]) == place[e];
+    return subgroupAll(same);
+}
+
+void readQueries(uint head, uint query0) {
+    [[unroll]] for (uint first = 0; first < BM; first += BN) {
+        fetchTile(FROM_Q, head, query0 + first);
+        stageTile(TILE_K);
+        barrier();
+        [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+            uint row = gl_SubgroupID * WM + i * CM - first;
+            if (row < BN)
+                EACH_STEP(step)
+                    coopMatLoad(queries[i][step], tiles, TILE_K + row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+        }
+        barrier();
+    }
+}
+
+void findScores() {
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < BN / CN; j++) scores[i][j] = FragmentC(0);
+    EACH_STEP(step)
+        [[unroll]] for (uint j = 0; j < BN / CN; j++) {
+            FragmentB keys;
+            coopMatLoad(keys, tiles, TILE_K + j * CN * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) scores[i][j] = coopMatMulAdd(queries[i][step], keys, scores[i][j]);
+        }
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < BN / CN; j++)
+            EACH_CELL(e, scores[i][j]) {
+                precise float score = scoreFactor() * scores[i][j][e]; // rounded once, for the maximum and for exp2
+                scores[i][j][e] = score;
+            }
+}
+
+void maskScores(uint head, uint query0, uint key0) {
+    FragmentC place = places();
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < BN / CN; j++)
+            EACH_CELL(e, place) {
+                uint query = query0 + i * CM + uint(place[e]) / CN, key = key0 + j * CN + uint(place[e]) % CN;
+                scores[i][j][e] = masked(scores[i][j][e], head, query, key);
+            }
+}
+
+// Makes `peak` the true maximum of each row, and scales down what has been summed.
+void raisePeaks(uint i, FragmentC highest) {
+    FragmentC place = places();
+    [[unroll]] for (uint row = 0; row < CM; row++) {
+        float own = LOWEST;
+        EACH_CELL(e, place) if (uint(place[e]) / CN == row) own = max(own, highest[e]);
+        float ofRow = subgroupMax(own);
+        EACH_CELL(e, place) if (uint(place[e]) / CN == row) highest[e] = ofRow;
+    }
+    FragmentC shrink = peak[i] - highest;
+    EACH_CELL(e, shrink) shrink[e] = exp2(doublings(shrink[e]));
+    total[i] *= shrink;
+    EACH_STEP(step) sums[i][step] *= shrink;
+    peak[i] = highest;
+}
+
+void checkPeaks() {
+    [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+        FragmentC highest = peak[i];
+        float rise = 0;
+        EACH_CELL(e, highest) {
+            [[unroll]] for (uint j = 0; j < BN / CN; j++) highest[e] = max(highest[e], scores[i][j][e]);
+            rise = max(rise, highest[e] - peak[i][e]);
+        }
+        if (subgroupAny(doublings(rise) > HEADROOM)) raisePeaks(i, highest);
+    }
+}
+
+void addValues(bool sameLayout) {
+    [[unroll]] for (uint j = 0; j < BN / CN; j++) {
+        FragmentA weights[WM / CM];
+        [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+            EACH_CELL(e, peak[i]) scores[i][j][e] = exp2(doublings(scores[i][j][e] - peak[i][e]));
+            weights[i] = asOperand(scores[i][j], sameLayout);
+            total[i] = coopMatMulAdd(weights[i], FragmentB(1), total[i]);
+        }
+        EACH_STEP(step) {
+            FragmentB values;
+            coopMatLoad(values, tiles, TILE_V + j * CK * PITCH + step * (CN / 8), PITCH, BY_ROWS);
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) sums[i][step] = coopMatMulAdd(weights[i], values, sums[i][step]);
+        }
+    }
+}
+
+// While one of K and V is multiplied, the other is on its way.
+void attend(uint head, uint query0, bool sameLayout) {
+    uint own0 = query0 + gl_SubgroupID * WM, end = keysSeen(query0 + BM - 1);
+    if (end == 0) return;
+    fetchTile(FROM_K, head, 0);
+    [[dont_unroll]] for (uint key0 = 0; key0 < end; key0 += BN) {
+        stageTile(TILE_K);
+        fetchTile(FROM_V, head, key0);
+        barrier();
+        findScores();
+        if (MASK != 0 || key0 + BN > keysSeen(own0)) maskScores(head, own0, key0);
+        stageTile(TILE_V);
+        fetchTile(FROM_K, head, key0 + BN);
+        checkPeaks();
+        barrier();
+        addValues(sameLayout);
+    }
+}
+
+// A total is at least 1, unless the query sees no key.
+void storeSums(uint head, uint query0) {
+    FragmentC place = places();
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        EACH_STEP(step) {
+            FragmentC cells = sums[i][step];
+            EACH_CELL(e, cells) {
+                uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
+                if (query < M && ((step + 1) * CN <= DIM || d < DIM))
+                    O[(head * M + query) * ld + d] = INPUT(cells[e] / max(total[i][e], 1));
+            }
+        }
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    // Late queries see the most keys, so they start first.
+    uint head = group.z, query0 = ((M - 1) / BM - group.x) * BM;
+    for (uint cell = gl_LocalInvocationIndex; cell < CM * CN; cell += THREADS) numbers[cell] = cell;
+    readQueries(head, query0);
+    [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+        peak[i] = FragmentC(LOWEST);
+        total[i] = FragmentC(0);
+        EACH_STEP(step) sums[i][step] = FragmentC(0);
+    }
+
+    // Two calls, so that each loop is compiled for its own answer.
+    if (DIRECT && layoutsAgree()) attend(head, query0, true);
+    else attend(head, query0, false);
+    storeSums(head, query0 + gl_SubgroupID * WM);
+}

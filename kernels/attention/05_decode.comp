@@ -1,0 +1,193 @@
+#version 460
+// With one query, the flash rungs multiply tiles of padding, on too few workgroups to fill the GPU. All that
+// matters now is to read the cache once, at full speed. So the keys are cut into slices, each with a softmax of
+// its own, and a second pass merges them. Query heads that share a key head go together, and nothing is staged.
+/* toml
+summary = "For a few queries and a long cache: slices of the keys run side by side"
+types = ["f32", "f16", "bf16"]
+workgroup = ["SUBGROUP_SIZE"]
+passes = 2
+grid = ["ceil_div(D, SUBGROUP_SIZE) if PASS else SLICES", "GROUP * M if PASS else ceil_div(GROUP * M, ROWS)",
+        "HEADS // GROUP"]
+scratch = "4 * HEADS * M * SLICES * (D + 2)"
+constraints = ["0 < TN <= 16", "0 < ROWS <= 16"]
+depth = "N // SLICES"
+auto = "M * GROUP <= 16"
+
+[constants]
+CHUNK = "16 // INPUT_BYTES"
+STORED = "ceil_div(D, CHUNK)"
+LANES = "min(SUBGROUP_SIZE, 4 if STORED <= 4 else 8 if STORED <= 8 else 16 if STORED <= 16 else 32)"
+ROWS = "max(1, min(GROUP * M, MOST_ROWS))"
+SLICES = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // 64, 256))"
+
+[tune]
+GROUPS = [1056, 1584, 2112, 3168, 4224, 8448]
+MOST_ROWS = [2, 4, 8]
+TN = [1, 2, 4, 8]
+*/
+#extension GL_EXT_bfloat16 : enable
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+
+#ifndef INPUT // the harness defines it for --dtype
+#define INPUT float
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+const uint BOOLEAN = 1, ADDED = 2;
+layout(constant_id = 2) const bool CAUSAL = false;
+layout(constant_id = 3) const uint MASK = 0;
+layout(constant_id = 4) const uint GROUPS = 2112; // the keys are cut until there are about this many workgroups
+layout(constant_id = 5) const uint MOST_ROWS = 4; // queries, of one head or of several, for each workgroup
+layout(constant_id = 6) const uint TN = 4;        // keys that a team loads at once
+layout(constant_id = 7) const uint CHUNK = 4;     // elements in a uvec4
+layout(constant_id = 8) const uint STORED = 32;   // chunks in a row
+layout(constant_id = 9) const uint LANES = 32;    // in a team, which shares each row
+layout(constant_id = 10) const uint ROWS = 4;
+layout(constant_id = 11) const uint SLICES = 1;
+layout(constant_id = 12) const uint PASS = 0;
+const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN, CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK;
+
+layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
+layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
+layout(binding = 2) readonly buffer BufferV { uvec4 V[]; };
+layout(binding = 3) writeonly buffer BufferO { INPUT O[]; };
+layout(binding = 4) readonly buffer BufferMask { uint mask[]; }; // four booleans, or the bits of a float
+layout(binding = 5) buffer Scratch { float slices[]; };            // [row of O][slice][D sums, peak, total]
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
+    uint M, N, D;                      // each head has M queries and N keys, of D numbers
+    uint ld;                           // elements from one row of Q, K, V or O to the next
+    uint heads, sharing;               // query heads in a batch item, and for each key head
+    uint maskBatch, maskHead, maskRow; // elements from one to the next in the mask; 0 if shared
+    float scale;
+};
+
+// A running maximum starts at LOWEST, not at HIDDEN, so that no difference is infinity minus infinity.
+const float LOWEST = -3.4028234e38;
+#define HIDDEN uintBitsToFloat(0xff800000u)
+
+// How many keys a query may see. CAUSAL aligns the last query with the last key.
+uint keysSeen(uint query) { return CAUSAL ? min(max(query + 1 + N, M) - M, N) : N; }
+
+// The score with its mask, for any query and key, also past the edges. `head` counts through the batch.
+float masked(float score, uint head, uint query, uint key) {
+    if (MASK != 0) {
+        uint at = head / heads * maskBatch + head % heads * maskHead + min(query, M - 1) * maskRow + min(key, N - 1);
+        if (MASK == ADDED) score += uintBitsToFloat(mask[at]);
+        if (MASK == BOOLEAN && (mask[at / 4] >> at % 4 * 8 & 255) == 0) score = HIDDEN;
+    }
+    return key < keysSeen(query) ? score : HIDDEN;
+}
+
+float element(uvec4 chunk, uint e) {
+#if defined(DTYPE_f16)
+    return unpackHalf2x16(chunk[e / 2])[e % 2];
+#elif defined(DTYPE_bf16)
+    return uintBitsToFloat(e % 2 == 0 ? chunk[e / 2] << 16 : chunk[e / 2] & 0xffff0000u);
+#else
+    return uintBitsToFloat(chunk[e]);
+#endif
+}
+
+// Over the lanes that differ from this one in the bits from `nearest` up to, but not including, `end`.
+float across(float value, uint nearest, uint end, bool largest) {
+    [[unroll]] for (uint apart = nearest; apart < end; apart *= 2) {
+        float other = subgroupShuffleXor(value, apart);
+        value = largest ? max(value, other) : value + other;
+    }
+    return value;
+}
+
+// This lane's chunks of a row are every LANES-th. Past the row's end it reads the last, with zeros for Q.
+uint ownChunk(uint c) { return c * LANES + gl_SubgroupInvocationID % LANES; }
+uint indexOf(uint row, uint c) { return row * STORED + min(ownChunk(c), STORED - 1); }
+
+// The rows of Q that share a key head lie together. Each team has a softmax of its own until the end.
+float queries[ROWS][OWN], sums[ROWS][OWN], peak[ROWS], total[ROWS];
+
+void addKeys(uint keyHead, uint row0, uint key0) {
+    uvec4 keys[TN][CHUNKS], values[TN][CHUNKS];
+    [[unroll]] for (uint j = 0; j < TN; j++)
+        [[unroll]] for (uint c = 0; c < CHUNKS; c++) {
+            uint at = indexOf(keyHead * N + min(key0 + j * TEAMS, N - 1), c);
+            keys[j][c] = K[at];
+            values[j][c] = V[at];
+        }
+    [[unroll]] for (uint i = 0; i < ROWS; i++) {
+        uint row = min(row0 + i, (keyHead + 1) * sharing * M - 1);
+        float scores[TN], highest = peak[i];
+        [[unroll]] for (uint j = 0; j < TN; j++) {
+            float sum = 0;
+            [[unroll]] for (uint d = 0; d < OWN; d++) sum += queries[i][d] * element(keys[j][d / CHUNK], d % CHUNK);
+            precise float score = scale * across(sum, 1, LANES, false); // rounded once, for the maximum and for exp
+            scores[j] = masked(score, row / M, row % M, key0 + j * TEAMS);
+            highest = max(highest, scores[j]);
+        }
+        float shrink = exp(peak[i] - highest);
+        peak[i] = highest;
+        total[i] *= shrink;
+        [[unroll]] for (uint d = 0; d < OWN; d++) sums[i][d] *= shrink;
+        [[unroll]] for (uint j = 0; j < TN; j++) {
+            float weight = exp(scores[j] - highest);
+            total[i] += weight;
+            [[unroll]] for (uint d = 0; d < OWN; d++) sums[i][d] += weight * element(values[j][d / CHUNK], d % CHUNK);
+        }
+    }
+}
+
+// Merges the teams' parts of row i, and writes them out.
+void storeSlice(uint i, uint first) {
+    float highest = across(peak[i], LANES, SUBGROUP_SIZE, true), shrink = exp(peak[i] - highest);
+    [[unroll]] for (uint own = 0; own < OWN; own++) {
+        uint d = ownChunk(own / CHUNK) * CHUNK + own % CHUNK;
+        float sum = across(shrink * sums[i][own], LANES, SUBGROUP_SIZE, false);
+        if (gl_SubgroupInvocationID < LANES && d < D) slices[first + d] = sum;
+    }
+    float whole = across(shrink * total[i], LANES, SUBGROUP_SIZE, false);
+    if (gl_SubgroupInvocationID == 0) {
+        slices[first + D] = highest;
+        slices[first + D + 1] = whole;
+    }
+}
+
+// The slices take turns along the keys, so workgroups that run together read neighbouring memory.
+void attendToSlice(uint keyHead, uint row0, uint slice) {
+    uint end = (keyHead + 1) * sharing * M;
+    [[unroll]] for (uint i = 0; i < ROWS; i++) {
+        peak[i] = LOWEST;
+        total[i] = 0;
+        [[unroll]] for (uint d = 0; d < OWN; d++) {
+            uvec4 chunk = Q[indexOf(min(row0 + i, end - 1), d / CHUNK)];
+            queries[i][d] = ownChunk(d / CHUNK) < STORED ? element(chunk, d % CHUNK) : 0;
+            sums[i][d] = 0;
+        }
+    }
+    [[dont_unroll]] for (uint key0 = slice * BN; key0 < N; key0 += SLICES * BN)
+        addKeys(keyHead, row0, key0 + gl_SubgroupInvocationID / LANES);
+    [[unroll]] for (uint i = 0; i < ROWS; i++)
+        if (row0 + i < end) storeSlice(i, ((row0 + i) * SLICES + slice) * (D + 2));
+}
+
+// A total is at least 1, unless the query sees no key.
+void mergeSlices(uint row, uint d) {
+    float highest = LOWEST, sum = 0, whole = 0;
+    for (uint slice = 0; slice < SLICES; slice++) highest = max(highest, slices[(row * SLICES + slice) * (D + 2) + D]);
+    for (uint slice = 0; slice < SLICES; slice++) {
+        uint first = (row * SLICES + slice) * (D + 2);
+        float shrink = exp(slices[first + D] - highest);
+        sum += shrink * slices[first + d];
+        whole += shrink * slices[first + D + 1];
+    }
+    O[row * ld + d] = INPUT(sum / max(whole, 1));
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    uint first = group.z * sharing * M, d = group.x * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    if (PASS == 0) attendToSlice(group.z, first + group.y * ROWS, group.x);
+    if (PASS == 1 && d < D) mergeSlices(first + group.y, d);
+}
