@@ -5,9 +5,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.workflows.api import add, choose_rung, gemm, load_results
+    from harness.workflows.api import add, attention, choose_rung, gemm, load_results
 
-__all__ = ["add", "choose_rung", "gemm", "load_results"]
+__all__ = ["add", "attention", "choose_rung", "gemm", "load_results"]
 
 if os.environ.get("GEMM_LADDER_VALIDATE", "0") not in ("", "0"):
     importlib.import_module("harness.toolchain").preload_validation_layer()

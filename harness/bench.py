@@ -18,13 +18,11 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_timing(parser)
-    options.add_results(parser)
+    options.add_store(parser)
     parser.add_argument("--plots", type=Path, default=Path("plots"), metavar="DIR", help="default: plots")
     parser.add_argument("--export", type=Path, metavar="FILE", help="also write the rows to a .csv or .json file")
     parser.add_argument("--only", action="store_true", help="leave out the CPU rungs and peers not named")
     parser.add_argument("--interleave", action="store_true", help="time the rungs in turn, for a noisy machine")
-    parser.add_argument("--label", default="", metavar="TEXT", help="a name for this run, kept in its rows")
-    parser.add_argument("--force", action="store_true", help="measure again what is already stored")
     parser.add_argument("--list", action="store_true", help="list the rungs, and whether each can run here")
     options.add_problem(parser)
 
@@ -67,6 +65,7 @@ def run(args: Arguments) -> int:
         output.print_json(records(rows, ceilings))
     else:
         output.print_rows(rows, ceilings)
+        output.print_reasons([row for row in rows if row.status == "skipped"])
         for task, result in zip(tasks, results, strict=True):
             if output.exit_status([result.row]):
                 command = options.repeat_command(args, task.rung, result.row, task.settings)

@@ -18,7 +18,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> int:
-    sweep = Sweep(options.machine(args), Store(args.results), args.force, predicts=False)
+    sweep = Sweep(options.machine(args), Store(args.results, "ceilings"), args.force)
     tasks = ceiling_tasks(sweep)
     rows = [result.row for result in output.tracked(sweep.run(tasks), [task.row.rung for task in tasks])]
     if args.json:

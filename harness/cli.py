@@ -14,6 +14,8 @@ COMMANDS = {
     "compare": "two rungs, runs or devices side by side",
     "devices": "what this machine has, and what can run on it",
     "ceilings": "what the device can do at best",
+    "block": "a transformer block built from rungs, timed step by step",
+    "experiment": "repeat one of the findings in the docs",
     "export": "write a shader's SPIR-V and launch for another engine",
     "report": "regenerate the tables and plots of the docs",
     "new": "start a rung of your own",
@@ -24,7 +26,7 @@ def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help"):
         print("usage: gemm-ladder COMMAND [--help]\n")
-        print("\n".join(f"  {command:<10}{purpose}" for command, purpose in COMMANDS.items()))
+        print("\n".join(f"  {command:<12}{purpose}" for command, purpose in COMMANDS.items()))
     elif name == "--version":
         print(importlib.metadata.version("gemm-ladder"))
     elif name in COMMANDS:

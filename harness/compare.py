@@ -70,9 +70,7 @@ def _print(pairs: Sequence[Pair], unmatched: int) -> None:
         for pair in pairs
     )
     output.print_table(("problem", "rung", "type", "old", "new", "time", "noise", "verdict"), lines, 3)
-    rows = [row for pair in pairs for row in (pair.old, pair.new) if not row.ok]
-    for line in dict.fromkeys(f"{row.rung} {row.status}: {row.reason}" for row in rows):
-        print(line)
+    output.print_reasons([row for pair in pairs for row in (pair.old, pair.new)])
     if unmatched:
         print(f"{unmatched} old rows have no partner")
 

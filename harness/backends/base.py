@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from harness.definitions.precision import Array
 from harness.definitions.problem import Problem
@@ -57,6 +57,7 @@ class Plan:
     caveat: str = ""  # added to a wrong verdict
     tuned: bool = False
     prepare: Callable[[], object] = lambda: None  # compiles ahead of `load`; safe from any thread
+    profile: Callable[[Any], Mapping[str, float]] = lambda job: {}  # the seconds of a loaded job's parts
 
 
 def tiles_from(names: Mapping[str, int], problem: Problem) -> list[list[int]]:

@@ -7,10 +7,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.backends import peers
 from harness.backends.base import Device, Plan
-from harness.backends.cpu.features import cpu_name
+from harness.backends.cpu.features import cpu_name, instruction_sets
 from harness.backends.cpu.planner import plan_kernel
 from harness.backends.vulkan.discovery import select_device
 from harness.backends.vulkan.info import DeviceInfo
@@ -58,6 +59,13 @@ class Machine:
             return self.gpu.device
         except Unavailable:
             return Device("no Vulkan device", "gpu", "")
+
+    def facts(self, kind: str) -> dict[str, Any]:
+        """What the CPU, or else the GPU, offers. Nothing in it tells one machine from another."""
+        if kind == "cpu":
+            return {"name": cpu_name(), "kind": kind, "instruction_sets": instruction_sets()}
+        facts = {name: value for name, value in dataclasses.asdict(self.gpu).items() if name not in ("index", "uuid")}
+        return facts | {"types": self.gpu.number_types()}
 
     def tuned_plan(
         self, rung: Rung, problem: Problem, settings: Settings, folders: Sequence[Path]

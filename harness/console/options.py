@@ -44,15 +44,17 @@ def add_machine(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON list and nothing else")
 
 
-def add_dtype(parser: Parser) -> None:
-    parser.add_argument(
-        "--dtype", type=_dtype, metavar="T", help=f"{', '.join(PRECISIONS)} (default: the rung's first)"
-    )
+def add_dtype(parser: Parser, default: str = "the rung's first") -> None:
+    parser.add_argument("--dtype", type=_dtype, metavar="T", help=f"{', '.join(PRECISIONS)} (default: {default})")
+
+
+def add_untuned(parser: Parser) -> None:
+    parser.add_argument("--untuned", action="store_true", help="ignore stored tunings")
 
 
 def add_kernel(parser: Parser) -> None:
     add_dtype(parser)
-    parser.add_argument("--untuned", action="store_true", help="ignore stored tunings")
+    add_untuned(parser)
     add_settings(parser)
 
 
@@ -66,6 +68,12 @@ def add_results(parser: Parser) -> None:
     )
 
 
+def add_store(parser: Parser) -> None:
+    add_results(parser)
+    parser.add_argument("--label", default="", metavar="TEXT", help="a name for this run, kept in its rows")
+    parser.add_argument("--force", action="store_true", help="measure again what is already stored")
+
+
 def add_one_problem(parser: Parser, default: Sequence[str] = ()) -> None:
     parser.add_argument("rung", metavar="RUNG", help=RUNG_HELP)
     axes = "; ".join(f"{' '.join(op.axes)} for {name}" for name, op in all_ops().items())
@@ -75,6 +83,10 @@ def add_one_problem(parser: Parser, default: Sequence[str] = ()) -> None:
 
 def add_timing(parser: Parser) -> None:
     parser.add_argument("--cold", action="store_true", help="flush the caches before each sample")
+    add_max_seconds(parser)
+
+
+def add_max_seconds(parser: Parser) -> None:
     parser.add_argument("--max-seconds", type=positive, metavar="S", help="skip a run predicted to take longer")
 
 

@@ -62,7 +62,6 @@ def _share(share: Share | None, row: Row) -> str:
 
 
 def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:
-    """The table of a sweep, then the reason for each row that has no figure."""
     for line in dict.fromkeys(row.place for row in rows if row.status != "skipped"):
         print(line)
     lines: list[Sequence[str]] = []
@@ -100,7 +99,11 @@ def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:
         f"{sum(row.cached for row in rows)} of {len(rows)} rows from the cache": True,
     }
     print("; ".join(text for text, present in marks.items() if present))
-    for line in dict.fromkeys(f"{row.rung} skipped: {row.reason}" for row in rows if row.status == "skipped"):
+
+
+def print_reasons(rows: Sequence[Row]) -> None:
+    """Why each row without a figure has none."""
+    for line in dict.fromkeys(f"{row.rung} {row.status}: {row.reason}" for row in rows if not row.ok):
         print(line)
 
 

@@ -1,19 +1,19 @@
 """The problems that harness/probes/ solve. They work on small whole numbers, so each result is exact."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
 from harness.definitions.layout import Layout
-from harness.definitions.precision import Array, Precision
+from harness.definitions.precision import Array
 from harness.definitions.problem import Comparison, Problem
 
 THREADS = 256
 CEILING = "ceiling"
-BANDWIDTHS = ("global_memory", "shared_memory")
+BANDWIDTHS = ("global_memory", "shared_memory", "exchange")
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,7 @@ class Probe(Problem):
     cm: int = 0  # the matrix shape
     cn: int = 0
     ck: int = 0
-
-    @classmethod
-    def suite(cls, name: str, precision: Precision, edges: Sequence[Iterable[int]]) -> list[Self]:
-        return []
+    width: int = 0  # of the vectors that are exchanged
 
     def validate(self) -> None:
         """Only the harness makes probes."""
@@ -39,6 +36,7 @@ class Probe(Problem):
         groups, turns = self.shape
         given = {
             "multiply_add": THREADS,
+            "exchange": THREADS,
             "matrix": (4 * self.cm + 2 * self.cn) * self.ck,
             "global_memory": groups * turns * THREADS * 4,
             "shared_memory": 4096,
@@ -53,16 +51,11 @@ class Probe(Problem):
 
     @property
     def traffic(self) -> int:
-        shared = self.shape[0] * self.shape[1] * THREADS * 8 * 16
-        return shared if self.unit == "shared_memory" else super().traffic
-
-    def grid(self, tile: Sequence[int]) -> tuple[int, int, int]:
-        return self.shape[0], 1, 1
+        each = {"shared_memory": 8 * 16, "exchange": 3 * 2 * self.width * self.precision.input_bytes}.get(self.unit)
+        return self.shape[0] * self.shape[1] * THREADS * each if each else super().traffic
 
     def push_constants(self) -> bytes:
         return struct.pack("I", self.shape[1])
-
-    c_arguments = push_constants
 
     def sample(self, index: int, random: np.random.Generator) -> Array | None:
         if index == self.output:
@@ -80,6 +73,11 @@ class Probe(Problem):
             a, b = np.split(given.astype(np.float64), [4 * self.cm * self.ck])
             product = a.reshape(4, self.cm, self.ck).sum(axis=0) @ b.reshape(2, self.ck, self.cn).sum(axis=0)
             sums = np.tile(turns * product.ravel(), 4)
+        elif self.unit == "exchange":
+            threads = np.arange(THREADS)
+            sums = 2 * sum(range(self.width + 1)) * given.astype(np.float64) + self.width
+            for apart in (1, 2, 3) * turns:
+                sums = sums[threads ^ apart] + 2 * self.width * (threads % 4 // apart)
         elif self.unit == "global_memory":
             sums = given.reshape(groups, turns, THREADS, 4).sum(axis=1).sum(axis=2)
         else:

@@ -44,6 +44,7 @@ class Problem(ABC):
     axes: ClassVar[tuple[str, ...]]
     output: ClassVar[int]  # which buffer the kernel writes
     bindings: ClassVar[int]  # the most buffers that a problem has; a rung's scratch buffer follows them
+    resident: ClassVar[range] = range(0)  # buffers that stay on the device, and count in no latency
     metric: ClassVar[str] = "gflops"  # or "gbps"
     default_sizes: ClassVar[Mapping[str, Sequence[str]]]  # for "gpu" and for "software"
     default_options: ClassVar[Mapping[str, Options]] = {}  # that go with those sizes
@@ -83,9 +84,9 @@ class Problem(ABC):
         return (size,) * len(cls.axes)
 
     @classmethod
-    @abstractmethod
     def suite(cls, name: str, precision: Precision, edges: Sequence[Iterable[int]]) -> list[Self]:
         """A named list of problems. `edges` holds, for each axis, the sizes of the rung's tiles."""
+        return []
 
     @abstractmethod
     def validate(self) -> None:
@@ -169,17 +170,17 @@ class Problem(ABC):
         """An option in use that goes beyond the plain op, and that only some shaders offer."""
         return ""
 
-    @abstractmethod
     def grid(self, tile: Sequence[int]) -> tuple[int, int, int]:
         """Workgroups along x, y and z for a header's `tile`."""
+        raise BadInput(f"a rung for {self.op} needs `grid` in its header")
 
-    @abstractmethod
     def push_constants(self) -> bytes:
         """What follows firstGroup in a shader's push constants."""
+        return b""
 
-    @abstractmethod
     def c_arguments(self) -> bytes:
         """The struct that a CPU rung gets."""
+        return self.push_constants()
 
     @abstractmethod
     def sample(self, index: int, random: np.random.Generator) -> Array | float | None:

@@ -40,6 +40,7 @@ class Row:
     parameters: Mapping[str, int] = field(default_factory=dict)
     tuned: bool = False
     resources: Mapping[str, int | str] = field(default_factory=dict)
+    extras: Mapping[str, float] = field(default_factory=dict)
     device_kind: str = ""  # gpu, software or cpu
     driver: str = ""
     threads: int = 0

@@ -4,18 +4,21 @@ Each run appends to a file of its own. So runs at the same time need no lock, a 
 by a good one, and two folders merge by copying.
 """
 
+import contextlib
 import json
 import logging
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from harness.definitions.rows import FORMAT, Row
 from harness.errors import BadInput
 
+FACTS = "device.json"
 KEY = re.compile(r'"key": ?"(\w*)"')
 Line = tuple[Path, int, str]  # file, number, text
 
@@ -69,6 +72,17 @@ def read_rows(path: Path) -> list[Row]:
     return _rows(_lines(path))
 
 
+def read_facts(folder: Path) -> list[dict[str, Any]]:
+    """What each device in a results folder offers."""
+    found = []
+    for path in sorted(folder.glob(f"*/{FACTS}")):
+        try:
+            found.append(dict(json.loads(path.read_text(encoding="utf-8-sig"))))
+        except (ValueError, TypeError):
+            log.warning("skipped %s: it is damaged", path)
+    return found
+
+
 class Store:
     def __init__(self, folder: Path, label: str = "") -> None:
         if folder.exists() and not folder.is_dir():
@@ -76,6 +90,7 @@ class Store:
         self.folder, self.label = folder, label
         self.run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         self._indexes: dict[str, dict[str, list[Line]]] = {}
+        self._described: set[str] = set()
         self._failed = False
 
     def _index(self, device: str) -> dict[str, list[Line]]:
@@ -95,6 +110,16 @@ class Store:
         quoted = f'"{op}"'
         lines = (line for group in self._index(device).values() for line in group if quoted in line[2])
         return [row for row in _rows(lines) if row.op == op]
+
+    def describe(self, device: str, facts: Mapping[str, Any]) -> None:
+        """Keeps what a device offers beside its rows."""
+        if device not in self._described:
+            self._described.add(device)
+            path = self.folder / slug(device) / FACTS
+            with contextlib.suppress(OSError):  # `append` has warned
+                draft = path.with_suffix(f".{self.run}")
+                draft.write_text(json.dumps({**facts, "format": FORMAT}) + "\n")
+                draft.replace(path)
 
     def append(self, row: Row) -> None:
         """A store that cannot be written costs a warning, never the measurement."""

@@ -1,6 +1,6 @@
 """Numbers as people read them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 
@@ -24,6 +24,7 @@ def rate(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:#.3g}" if value >= 1e-4 else f"{value:.7f}"
 
 
-def problem_label(shape: Sequence[int], options: Mapping[str, Any]) -> str:
-    extras = (name if value is True else f"{name}={value}" for name, value in sorted(options.items()))
+def problem_label(shape: Sequence[int], options: Mapping[str, Any], without: Container[str] = ()) -> str:
+    shown = sorted(item for item in options.items() if item[0] not in without)
+    extras = (name if value is True else f"{name}={value}" for name, value in shown)
     return " ".join(["x".join(map(str, shape)), *extras])

@@ -1,6 +1,7 @@
 // Kompute 0.9.0 ignores most Vulkan results and fixes some settings that we need to choose. It calls
 // Vulkan through a table of function pointers, so wrapping entries of that table mends both.
 #include "objects.hpp"
+#include <map>
 
 using Table = VULKAN_HPP_DEFAULT_DISPATCHER_TYPE;
 static Table original;
@@ -60,6 +61,32 @@ static VkResult VKAPI_CALL createPinnedPipeline(VkDevice device, VkPipelineCache
     return result;
 }
 
+// kp::Sequence makes a fence for each submit, which can cost more than the submit. Spent ones are kept instead.
+static std::mutex fenceLock;
+static std::map<VkDevice, std::vector<VkFence>> spentFences;
+
+static VkResult VKAPI_CALL reuseFence(VkDevice device, const VkFenceCreateInfo *info,
+                                      const VkAllocationCallbacks *allocator, VkFence *fence) {
+    const std::lock_guard lock(fenceLock);
+    auto &spent = spentFences[device];
+    if (spent.empty()) return original.vkCreateFence(device, info, allocator, fence);
+    *fence = spent.back();
+    spent.pop_back();
+    return original.vkResetFences(device, 1, fence);
+}
+
+static void VKAPI_CALL keepFence(VkDevice device, VkFence fence, const VkAllocationCallbacks *) {
+    const std::lock_guard lock(fenceLock);
+    spentFences[device].push_back(fence);
+}
+
+static void VKAPI_CALL destroyWithFences(VkDevice device, const VkAllocationCallbacks *allocator) {
+    const std::lock_guard lock(fenceLock);
+    for (const VkFence fence : spentFences[device]) original.vkDestroyFence(device, fence, nullptr);
+    spentFences.erase(device);
+    original.vkDestroyDevice(device, allocator);
+}
+
 void patchDispatcher() {
     Table &table = VULKAN_HPP_DEFAULT_DISPATCHER;
     original = table;
@@ -67,6 +94,9 @@ void patchDispatcher() {
     table.vkAllocateMemory = allocateAddressable;
     table.vkCreateCommandPool = createResettablePool;
     table.vkCreateComputePipelines = createPinnedPipeline;
+    table.vkCreateFence = reuseFence;
+    table.vkDestroyFence = keepFence;
+    table.vkDestroyDevice = destroyWithFences;
     checkResults<&Table::vkAllocateCommandBuffers, &Table::vkAllocateDescriptorSets, &Table::vkBindBufferMemory,
                  &Table::vkCreateDescriptorPool, &Table::vkCreateDescriptorSetLayout, &Table::vkCreatePipelineCache,
                  &Table::vkCreatePipelineLayout, &Table::vkCreateShaderModule, &Table::vkGetBufferMemoryRequirements,

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from harness.backends.base import Plan
 from harness.backends.machine import Machine
 from harness.definitions.ops.add import Add
+from harness.definitions.ops.attention import MASK_AXES, Attention
 from harness.definitions.ops.gemm import Gemm
 from harness.definitions.precision import NUMPY_NAMES, PRECISIONS, Array, Precision, dtype_of
 from harness.definitions.problem import Problem
@@ -63,7 +64,7 @@ def _choose(problem: Problem, rung: RungName, device: int | str | None) -> tuple
     return chosen, plan
 
 
-def _execute(plan: Plan, values: Sequence[Array | None]) -> Array:
+def execute(plan: Plan, values: Sequence[Array | None]) -> Array:
     problem = plan.problem
     buffers = [
         layout.pack(each, output=index == problem.output)
@@ -137,7 +138,7 @@ def gemm(
     old = None if c is None else _addend("c", c, (shape, plane), problem.precision)
     added = None if bias is None else _addend("bias", bias, (plane[1:],), problem.precision)
     _, plan = _choose(problem, rung, device)
-    result = _execute(plan, (a, b, old if plan.problem.reads_output else None, added)).reshape(shape)
+    result = execute(plan, (a, b, old if plan.problem.reads_output else None, added)).reshape(shape)
     return result.astype(np.int32, copy=False) if problem.precision.is_integer else result
 
 
@@ -153,7 +154,70 @@ def add(a: ArrayLike, b: ArrayLike, *, rung: RungName = "auto", device: int | st
     if precision.is_integer:
         raise TypeError(f"add takes floats, but a is {a.dtype}")
     _, plan = _choose(Add.create((a.size,), precision, {}), rung, device)
-    result = _execute(plan, (a.reshape(-1), b.reshape(-1), None)).reshape(a.shape)
+    result = execute(plan, (a.reshape(-1), b.reshape(-1), None)).reshape(a.shape)
+    return result.astype(dtype_of(precision.a), copy=False) if is_auto(rung) else result
+
+
+def _mask(values: ArrayLike, full: tuple[int, ...]) -> tuple[Array, dict[str, Any]]:
+    """As a batch of matrices that is no larger than it need be, with the options that describe it."""
+    mask = np.asarray(values)
+    if mask.dtype != bool and mask.dtype.name not in map(NUMPY_NAMES.get, FLOATS):
+        raise TypeError(f"mask has the type {mask.dtype}; use booleans (True where a key is seen) or floats to add")
+    try:
+        whole = np.broadcast_to(mask, full)
+    except ValueError:
+        raise ValueError(f"mask has the shape {mask.shape}, which does not broadcast to {full}") from None
+    own = whole[tuple(slice(None if stride else 1) for stride in whole.strides[:3])]
+    axes = "".join(axis for axis, size in zip(MASK_AXES, own.shape, strict=False) if size != 1)
+    options = {"mask": "bool" if mask.dtype == bool else "add", "mask_axes": axes or "n"}
+    return _stacked(own), options
+
+
+def _stacked(tensor: Array) -> Array:
+    return tensor.reshape(tensor.shape[0] * tensor.shape[1], *tensor.shape[2:])
+
+
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    rung: RungName = "auto",
+    device: int | str | None = None,
+) -> Array:
+    """Returns `softmax(scale * q @ k.T + mask) @ v` for each head, as a new array of the shape of `q`.
+
+    All are [batch, heads, length, dim], with dim up to 256. `k` and `v` have one shape, and may have fewer
+    heads than `q`: neighbouring query heads then share one. `scale` is 1 / sqrt(dim) if not given.
+
+    `mask` broadcasts to [batch, heads, queries, keys]. A boolean one is True where a key is seen, and a float
+    one is added. `causal` aligns the last query with the last key. A query that sees no key gives zeros.
+
+    A named rung rounds its inputs to its own type if it does not take theirs, and gives that type back.
+    """
+    q, k, v = np.asarray(q), np.asarray(k), np.asarray(v)
+    for name, array in (("q", q), ("k", k), ("v", v)):
+        if _element(name, array) not in FLOATS:
+            raise TypeError(f"attention takes floats, but {name} is {array.dtype}")
+        if array.ndim != 4:
+            raise ValueError(f"{name} has the shape {array.shape}; it must be [batch, heads, length, dim]")
+    batch, heads, queries, dim = q.shape
+    if k.shape != v.shape or (k.shape[0], k.shape[3]) != (batch, dim):
+        raise ValueError(f"q is {q.shape}, k {k.shape} and v {v.shape}; k and v must be equal, with q's batch and dim")
+    if not isinstance(causal, bool | np.bool_):
+        raise TypeError(f"causal must be True or False, not {type(causal).__name__}")
+    masks, options = (None, {}) if mask is None else _mask(mask, (batch, heads, queries, k.shape[2]))
+    options |= {"batch": batch, "heads": heads, "kv_heads": k.shape[1], "causal": bool(causal)}
+    options["scale"] = None if scale is None else _real("scale", scale)
+    precision = _precision(q=q, k=k, v=v)
+    _, plan = _choose(Attention.create((queries, k.shape[2], dim), precision, options), rung, device)
+    if masks is not None and masks.dtype == np.float64 != dtype_of(plan.problem.precision.sum):
+        most = np.finfo(np.float32).max  # so that a finite mask stays finite
+        masks = np.where(np.isinf(masks), masks, masks.clip(-most, most))
+    result = execute(plan, (*map(_stacked, (q, k, v)), None, masks)).reshape(q.shape)
     return result.astype(dtype_of(precision.a), copy=False) if is_auto(rung) else result
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.backends.vulkan.info import DeviceInfo
+from harness.definitions.header import Settings
 from harness.definitions.precision import PRECISIONS
 from harness.definitions.probes import CEILING, THREADS, Probe
 from harness.definitions.rungs import load_rung
-from harness.errors import Unavailable
-from harness.workflows.measure import blank_row
 from harness.workflows.sweep import Sweep, Task
 
 PROBES = Path(__file__).resolve().parent.parent / "probes"
@@ -31,14 +30,15 @@ def _probes(device: DeviceInfo) -> Iterator[Probe]:
     yield Probe((groups, 4 * scale), PRECISIONS["f32"], unit="shared_memory")
 
 
+def probe_task(sweep: Sweep, name: str, probe: Probe, settings: Settings) -> Task:
+    rung = dataclasses.replace(load_rung(PROBES / f"{probe.unit}.comp"), name=f"{CEILING}/{name}")
+    return dataclasses.replace(sweep.task_or_reason(rung, probe, settings), plan_for=None)  # it is sized to be quick
+
+
 def ceiling_tasks(sweep: Sweep) -> list[Task]:
     tasks = []
     for probe in _probes(sweep.machine.gpu):
         shape = {"CM": probe.cm, "CN": probe.cn, "CK": probe.ck} if probe.cm else {}
-        name = f"{CEILING}/{probe.unit}" + (f"_{probe.cm}x{probe.cn}x{probe.ck}" if shape else "")
-        rung = dataclasses.replace(load_rung(PROBES / f"{probe.unit}.comp"), name=name)
-        try:
-            tasks.append(sweep.task(rung, probe, shape))
-        except Unavailable as error:
-            tasks.append(Task(rung, blank_row(rung, probe, sweep.machine.gpu.device, reason=str(error))))
+        name = probe.unit + (f"_{probe.cm}x{probe.cn}x{probe.ck}" if shape else "")
+        tasks.append(probe_task(sweep, name, probe, shape))
     return tasks

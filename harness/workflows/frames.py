@@ -21,7 +21,7 @@ def _flat(row: Row, record: dict[str, Any]) -> dict[str, Any]:
     op = all_ops().get(row.op)
     sizes = dict(zip((axis.lower() for axis in op.axes), row.shape, strict=False)) if op else {}
     options: dict[str, Any] = (op.option_defaults() if op else {}) | record.pop("options")
-    for name in ("parameters", "resources"):
+    for name in ("parameters", "resources", "extras"):
         record[name] = "; ".join(f"{key}={value}" for key, value in record[name].items())
     return record | {"shape": "x".join(map(str, row.shape))} | sizes | options
 

@@ -70,7 +70,8 @@ def judged(row: Row, verdict: Verdict, plan: Plan, when: str = "") -> Result:
     error = verdict.error if math.isfinite(verdict.error) else None
     reason = "; ".join(filter(None, (when, verdict.reason, plan.caveat))) if verdict.reason else ""
     status = "wrong" if reason else "ok"
-    row = dataclasses.replace(row, status=status, reason=reason, error=error, error_limit=verdict.limit)
+    extras = {} if reason else row.extras
+    row = dataclasses.replace(row, status=status, reason=reason, error=error, error_limit=verdict.limit, extras=extras)
     return Result(row, verdict.details)
 
 
@@ -95,7 +96,7 @@ def _latency(job: Job, case: Case) -> float:
     while sum(seconds) < LATENCY_SECONDS and len(seconds) < LATENCY_RUNS:
         start = time.perf_counter()
         for index, buffer in enumerate(case.buffers):
-            if index != problem.output or problem.reads_output:
+            if (index != problem.output or problem.reads_output) and index not in problem.resident:
                 job.write(index, buffer)
         job.run()
         job.read(problem.output)
@@ -158,6 +159,7 @@ def _measure_loaded(entries: Sequence[tuple[Row, Plan, Case]], jobs: Sequence[Jo
     timings = timing.take_turns(timers, not (cold or problem.reads_output), rounds)
     for (index, latency), measured in zip(latencies.items(), timings, strict=True):
         (row, plan, case), job = entries[index], jobs[index]
+        row = dataclasses.replace(row, extras={**row.extras, **plan.profile(job)})
         results[index] = judged(row, case.verify(job.read), plan, "right at first, but wrong after timing")
         if results[index].row.ok:
             results[index] = Result(_with_figures(results[index].row, plan.problem, measured, latency, job))

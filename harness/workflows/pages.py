@@ -11,7 +11,7 @@ from harness.definitions.rows import Row
 from harness.errors import BadInput, unknown
 from harness.workflows import plots
 from harness.workflows.summary import newest, speed
-from harness.workflows.tables import TABLES
+from harness.workflows.tables import TABLES, markdown
 
 MARK = re.compile(r"^<!-- report (\{.*?\}) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 PLOTS = {
@@ -45,7 +45,7 @@ def _content(page: Path, wanted: Mapping[str, Any], rows: Sequence[Row], draw: b
     if "table" in wanted:
         if wanted["table"] not in TABLES:
             raise unknown("table", str(wanted["table"]), TABLES)
-        return TABLES[wanted["table"]](chosen, ceilings)
+        return markdown(TABLES[wanted["table"]](chosen, ceilings))
     if wanted.get("plot") not in PLOTS or "file" not in wanted:
         raise BadInput(f"a mark needs a `table`, or a `file` and a `plot` out of {', '.join(PLOTS)}")
     if draw:

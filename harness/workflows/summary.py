@@ -33,6 +33,11 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Ro
     return groups
 
 
+def common_options(rows: Sequence[Row]) -> dict[str, Any]:
+    """Those that all the rows have."""
+    return {k: v for row in rows[:1] for k, v in row.options.items() if all(x.options.get(k) == v for x in rows)}
+
+
 def identity(row: Row) -> tuple[object, ...]:
     """What was measured, wherever that was."""
     return row.op, row.rung, row.dtype, row.problem, row.cold

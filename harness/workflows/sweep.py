@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,7 @@ class Task:
     row: Row
     plan: Plan | None = None  # without one, the row says why it is skipped
     settings: Settings = field(default_factory=dict)
+    plan_for: Callable[[Problem], Plan] | None = None  # the same for a smaller problem, to predict its time from
 
 
 def with_baselines(
@@ -67,14 +68,20 @@ class Sweep:
     max_seconds: float | None = None
     patience: float = 10.0  # the default of max_seconds where there is no watchdog
     tunings: Sequence[Path] = ()
-    predicts: bool = True
     interleave: bool = False
     _rates: dict[tuple[str, str], float] = field(default_factory=dict)
     _case: Case | None = None
 
     def task(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
         plan, settings = self.machine.tuned_plan(rung, problem, settings, self.tunings)
-        return Task(rung, planned_row(rung, plan, self.cold), plan, settings)
+        plan_for = functools.partial(self.machine.plan, rung, settings=settings)
+        return Task(rung, planned_row(rung, plan, self.cold), plan, settings, plan_for)
+
+    def task_or_reason(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
+        try:
+            return self.task(rung, problem, settings)
+        except Unavailable as error:
+            return Task(rung, blank_row(rung, problem, self.machine.home(rung), reason=str(error)))
 
     def tasks(
         self,
@@ -112,7 +119,7 @@ class Sweep:
 
     def prediction(self, task: Task, plan: Plan, stored: Row | None = None) -> Row | None:
         """The row of a skipped run, if it would take too long."""
-        if not self.predicts:
+        if task.plan_for is None:
             return None
         limit = predict.time_limit(plan.device, self.max_seconds, self.patience)
         if stored and (stored.predicted_seconds or 0) > limit:
@@ -120,8 +127,7 @@ class Sweep:
         elif plan.problem.work <= limit * self._rates.get((task.row.rung, task.row.dtype), 0):
             return None
         else:
-            plan_for = functools.partial(self.machine.plan, task.rung, settings=task.settings)
-            seconds = predict.too_slow(plan.problem, plan_for, limit)
+            seconds = predict.too_slow(plan.problem, task.plan_for, limit)
         if seconds is None:
             return None
         reason = f"one run would take about {duration(seconds)}, past the limit of {limit:g} s (--max-seconds)"
@@ -132,6 +138,7 @@ class Sweep:
             return result
         row = dataclasses.replace(result.row, run=self.store.run, label=self.store.label, time=now())
         self.store.append(row)
+        self.store.describe(row.device, self.machine.facts(row.device_kind))
         return Result(row, result.details)
 
     def _without_measuring(self, task: Task) -> Result | None:

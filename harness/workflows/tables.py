@@ -1,22 +1,30 @@
-"""Rows as Markdown tables."""
+"""Rows as tables. Each function takes the rows and their devices' ceilings."""
 
 import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+from harness.definitions.block import PRODUCTS, SUBMITS
+from harness.definitions.probes import CEILING
 from harness.definitions.rows import Row
-from harness.definitions.units import duration, rate
-from harness.workflows.summary import Share, roof, shares, speed, unit_of
+from harness.definitions.timing import STEADY
+from harness.definitions.units import duration, problem_label, rate
+from harness.workflows.summary import Share, common_options, roof, shares, speed, unit_of
 
-Table = Callable[[Sequence[Row], Sequence[Row]], str]  # (rows, ceilings)
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    lines: Iterable[Sequence[str]]
+    text_columns: int  # the first so many are aligned left
 
 
-def _markdown(columns: Sequence[str], lines: Iterable[Sequence[str]], text_columns: int) -> str:
+def markdown(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
         return "| " + " | ".join(re.sub(r"([|<\[*`\\])", r"\\\1", cell) for cell in cells) + " |"
 
-    rule = "|" + "|".join("---" if index < text_columns else "--:" for index in range(len(columns))) + "|"
-    return "\n".join([line(columns), rule, *map(line, lines)])
+    sides = ("---" if index < table.text_columns else "--:" for index in range(len(table.columns)))
+    return "\n".join([line(table.columns), f"|{'|'.join(sides)}|", *map(line, table.lines)])
 
 
 def _name(row: Row) -> str:
@@ -29,7 +37,7 @@ def _share(row: Row, share: Share | None) -> str:
     return f"{share.ratio:.0%} of {share.peer.rpartition('/')[2]}"
 
 
-def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
+def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """One problem: a line for each rung."""
     lines = []
     for row, share in sorted(
@@ -38,20 +46,20 @@ def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
         limit, registers = roof(row, ceilings), row.resources.get("registers", "")
         figures = (rate(speed(row)), _share(row, share), f"{limit.share(row):.0%}" if limit else "", str(registers))
         lines.append((_name(row), row.dtype, *figures))
-    return _markdown(("rung", "type", unit_of(rows[0]), "of the peer", "of the ceiling", "registers"), lines, 2)
+    return Table(("rung", "type", unit_of(rows[0]), "of the peer", "of the ceiling", "registers"), lines, 2)
 
 
-def by_size(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
+def by_size(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """A line for each rung, and a column for each problem."""
     problems = {row.problem: row for row in rows}
     heads = [str(x.shape[0]) if len(set(x.shape)) == 1 and not x.options else x.problem for x in problems.values()]
     cells = {(row.rung, row.dtype, row.problem): rate(speed(row)) + "\N{DAGGER}" * row.tuned for row in rows}
     series = dict.fromkeys((row.rung, row.dtype) for row in rows)
     lines = ((*each, *(cells.get((*each, problem), "") for problem in problems)) for each in series)
-    return _markdown((unit_of(rows[0]), "type", *heads), lines, 2)
+    return Table((unit_of(rows[0]), "type", *heads), lines, 2)
 
 
-def best(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
+def best(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """The fastest rung for each problem and type, beside its peer."""
     winners: dict[tuple[str, str], tuple[Row, Share]] = {}
     for row, share in zip(rows, shares(rows), strict=True):
@@ -65,10 +73,10 @@ def best(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
     if len(lines) > 5 and len({dtype for _, dtype in winners}) == 1:
         mean = statistics.geometric_mean(share.ratio for _, share in winners.values())
         lines.append(("geometric mean", "", "", "", "", f"{mean:.0%}"))
-    return _markdown(("problem", "type", "best rung", "G(FL)OP/s", "peer", "share"), lines, 3)
+    return Table(("problem", "type", "best rung", "G(FL)OP/s", "peer", "share"), lines, 3)
 
 
-def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
+def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """CPU rungs, each with the peer of its own run and the kernels that the peer ran."""
     lines = []
     for row, share in zip(rows, shares(rows), strict=True):
@@ -87,17 +95,57 @@ def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
                 str(row.shape[0]),
             )
             lines.append((*about, *figures, f"{share.ratio:.0%}"))
-    return _markdown(("rung", "peer", "CPU model", "threads", "size", "G(FL)OP/s", "peer", "share"), lines, 2)
+    return Table(("rung", "peer", "CPU model", "threads", "size", "G(FL)OP/s", "peer", "share"), lines, 2)
 
 
-def plain(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
-    lines = ((x.rung, x.dtype, x.label, f"{rate(speed(x))} {unit_of(x)}", duration(x.seconds or 0)) for x in rows)
-    return _markdown(("what", "type", "run", "speed", "time"), lines, 3)
+def variants(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """A line for each row, with the options that not all of them have."""
+    common, extras = common_options(rows), dict.fromkeys(name for row in rows for name in row.extras)
+    lines = (
+        (
+            row.rung.rpartition("/")[2] + ("" if row.op == CEILING else problem_label((), row.options, common)),
+            row.dtype,
+            f"{rate(speed(row))} {unit_of(row)}",
+            duration(row.seconds or 0),
+            *(f"{row.extras[name]:.1e}" if name in row.extras else "" for name in extras),
+        )
+        for row in rows
+    )
+    return Table(("what", "type", "speed", "time", *extras), lines, 2)
 
 
-def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> str:
+def steps(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """A column for each network, and a line for each of its steps."""
+    names = dict.fromkeys(name for row in sorted(rows, key=lambda row: -len(row.extras)) for name in row.extras)
+    lines = [(name, *(duration(row.extras[name]) if name in row.extras else "" for row in rows)) for name in names]
+    whole = ("all steps", *(duration(row.seconds or 0) for row in rows))
+    by_wall = sum(name in names for name in SUBMITS)
+    lines.insert(len(lines) - by_wall, whole)
+    return Table(("step", *(row.rung.rpartition("/")[2] for row in rows)), lines, 1)
+
+
+def survival(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """How much faster each block is than the slowest, in its products and as a whole."""
+
+    def products(row: Row) -> float:
+        return sum(row.extras.get(name, 0) for name in PRODUCTS)
+
+    rows = [row for row in rows if products(row)]
+    lines = []
+    for row in rows:
+        base = max(rows, key=products)
+        gain, whole = products(base) / products(row), (base.seconds or 0) / (row.seconds or 1)
+        kept = f"{(whole - 1) / (gain - 1):.0%}" if gain > 1 + 2 * STEADY else ""
+        times = (duration(products(row)), duration(row.seconds or 0))
+        lines.append((row.rung.rpartition("/")[2], row.dtype, *times, f"{gain:.2f}x", f"{whole:.2f}x", kept))
+    return Table(("block", "type", "products", "whole", "products gain", "whole gains", "survives"), lines, 2)
+
+
+def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     lines = ((row.rung.rpartition("/")[2], row.dtype, f"{rate(speed(row))} {unit_of(row)}") for row in rows)
-    return _markdown(("ceiling", "type", "measured"), lines, 2)
+    return Table(("ceiling", "type", "measured"), lines, 2)
 
 
-TABLES: dict[str, Table] = {each.__name__: each for each in (ladder, by_size, best, beside_peers, plain, limits)}
+TABLES: dict[str, Callable[[Sequence[Row], Sequence[Row]], Table]] = {
+    each.__name__: each for each in (ladder, by_size, best, beside_peers, variants, steps, survival, limits)
+}

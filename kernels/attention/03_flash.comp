@@ -139,7 +139,7 @@ void findScores(uint head, uint query0, uint key0) {
                 vec4 b = tiles[TILE_K + (j * LANES + x) * PITCH + quad];
                 [[unroll]] for (uint i = 0; i < TM; i++) {
                     vec4 a = tiles[TILE_Q + (i * ROWS + y) * PITCH + quad];
-                    [[unroll]] for (uint e = 0; e < 4; e++) scores[i][j] += a[e] * b[e];
+                    [[unroll]] for (uint e = 0; e < 4; e++) scores[i][j] = fma(a[e], b[e], scores[i][j]);
                 }
             }
         barrier();

@@ -27,7 +27,7 @@ WM = [16, 32]
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 
 #ifndef INPUT // the harness defines it for --dtype
@@ -50,6 +50,8 @@ layout(constant_id = 11) const uint HEADROOM = 8;  // a weight may reach 2 to th
 layout(constant_id = 12) const bool DIRECT = true; // false sends the weights through shared memory on any device
 layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
 const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
+// Each thread's share of a result fragment. A loop up to length() would push the fragments out of registers.
+const uint CELLS = CM * CN / SUBGROUP_SIZE;
 
 // A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
 const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
@@ -72,7 +74,7 @@ layout(push_constant) uniform Problem {
 #define FragmentA coopmat<INPUT, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
 #define FragmentB coopmat<INPUT, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
 #define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
-#define EACH_CELL(e, fragment) [[unroll]] for (int e = 0; e < fragment.length(); e++)
+#define EACH_CELL(e) [[unroll]] for (uint e = 0; e < CELLS; e++)
 // lavapipe takes minutes to compile these loops unrolled. It cannot tell that min(D, 1) is 1.
 #define EACH_STEP(step) [[unroll]] for (uint step = 0; step < STEPS; step += ROLLED ? min(D, 1) : 1)
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
@@ -140,10 +142,10 @@ FragmentC places() {
 FragmentA asOperand(FragmentC cells, bool sameLayout) {
     FragmentA operand;
     if (sameLayout) {
-        EACH_CELL(e, operand) operand[e] = INPUT(cells[e]);
+        EACH_CELL(e) operand[e] = INPUT(cells[e]);
     } else {
         FragmentC place = places();
-        EACH_CELL(e, cells) patches[gl_SubgroupID * CM * CN + uint(place[e])] = INPUT(cells[e]);
+        EACH_CELL(e) patches[gl_SubgroupID * CM * CN + uint(place[e])] = INPUT(cells[e]);
         subgroupBarrier();
         coopMatLoad(operand, patches, gl_SubgroupID * CM * CN, CN, BY_ROWS);
         subgroupBarrier();
@@ -154,9 +156,9 @@ FragmentA asOperand(FragmentC cells, bool sameLayout) {
 bool layoutsAgree() {
     FragmentC place = places();
     FragmentA moved = asOperand(place, false);
-    if (moved.length() != place.length()) return false;
+    if (moved.length() != CELLS) return false;
     bool same = true;
-    EACH_CELL(e, place) same = same && float(moved[e]) == place[e];
+    EACH_CELL(e) same = same && float(moved[e]) == place[e];
     return subgroupAll(same);
 }
 
@@ -186,7 +188,7 @@ void findScores() {
         }
     [[unroll]] for (uint i = 0; i < WM / CM; i++)
         [[unroll]] for (uint j = 0; j < BN / CN; j++)
-            EACH_CELL(e, scores[i][j]) {
+            EACH_CELL(e) {
                 precise float score = scoreFactor() * scores[i][j][e]; // rounded once, for the maximum and for exp2
                 scores[i][j][e] = score;
             }
@@ -196,7 +198,7 @@ void maskScores(uint head, uint query0, uint key0) {
     FragmentC place = places();
     [[unroll]] for (uint i = 0; i < WM / CM; i++)
         [[unroll]] for (uint j = 0; j < BN / CN; j++)
-            EACH_CELL(e, place) {
+            EACH_CELL(e) {
                 uint query = query0 + i * CM + uint(place[e]) / CN, key = key0 + j * CN + uint(place[e]) % CN;
                 scores[i][j][e] = masked(scores[i][j][e], head, query, key);
             }
@@ -206,13 +208,14 @@ void maskScores(uint head, uint query0, uint key0) {
 void raisePeaks(uint i, FragmentC highest) {
     FragmentC place = places();
     [[unroll]] for (uint row = 0; row < CM; row++) {
-        float own = LOWEST;
-        EACH_CELL(e, place) if (uint(place[e]) / CN == row) own = max(own, highest[e]);
-        float ofRow = subgroupMax(own);
-        EACH_CELL(e, place) if (uint(place[e]) / CN == row) highest[e] = ofRow;
+        float ofRow = LOWEST;
+        EACH_CELL(e) if (uint(place[e]) / CN == row) ofRow = max(ofRow, highest[e]);
+        [[unroll]] for (uint apart = 1; apart < SUBGROUP_SIZE; apart *= 2)
+            ofRow = max(ofRow, subgroupShuffleXor(ofRow, apart));
+        EACH_CELL(e) if (uint(place[e]) / CN == row) highest[e] = ofRow;
     }
     FragmentC shrink = peak[i] - highest;
-    EACH_CELL(e, shrink) shrink[e] = exp2(doublings(shrink[e]));
+    EACH_CELL(e) shrink[e] = exp2(doublings(shrink[e]));
     total[i] *= shrink;
     EACH_STEP(step) sums[i][step] *= shrink;
     peak[i] = highest;
@@ -222,7 +225,7 @@ void checkPeaks() {
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
         FragmentC highest = peak[i];
         float rise = 0;
-        EACH_CELL(e, highest) {
+        EACH_CELL(e) {
             [[unroll]] for (uint j = 0; j < BN / CN; j++) highest[e] = max(highest[e], scores[i][j][e]);
             rise = max(rise, highest[e] - peak[i][e]);
         }
@@ -234,7 +237,7 @@ void addValues(bool sameLayout) {
     [[unroll]] for (uint j = 0; j < BN / CN; j++) {
         FragmentA weights[WM / CM];
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-            EACH_CELL(e, peak[i]) scores[i][j][e] = exp2(doublings(scores[i][j][e] - peak[i][e]));
+            EACH_CELL(e) scores[i][j][e] = exp2(doublings(scores[i][j][e] - peak[i][e]));
             weights[i] = asOperand(scores[i][j], sameLayout);
             total[i] = coopMatMulAdd(weights[i], FragmentB(1), total[i]);
         }
@@ -271,7 +274,7 @@ void storeSums(uint head, uint query0) {
     [[unroll]] for (uint i = 0; i < WM / CM; i++)
         EACH_STEP(step) {
             FragmentC cells = sums[i][step];
-            EACH_CELL(e, cells) {
+            EACH_CELL(e) {
                 uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
                 if (query < M && ((step + 1) * CN <= DIM || d < DIM))
                     O[(head * M + query) * ld + d] = INPUT(cells[e] / max(total[i][e], 1));
@@ -285,6 +288,7 @@ void main() {
     uint head = group.z, query0 = ((M - 1) / BM - group.x) * BM;
     for (uint cell = gl_LocalInvocationIndex; cell < CM * CN; cell += THREADS) numbers[cell] = cell;
     readQueries(head, query0);
+    if (places().length() != CELLS) return; // a device that holds cells twice: better no result than a wrong one
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
         peak[i] = FragmentC(LOWEST);
         total[i] = FragmentC(0);

@@ -122,7 +122,8 @@ void addKeys(uint keyHead, uint row0, uint key0) {
         float scores[TN], highest = peak[i];
         [[unroll]] for (uint j = 0; j < TN; j++) {
             float sum = 0;
-            [[unroll]] for (uint d = 0; d < OWN; d++) sum += queries[i][d] * element(keys[j][d / CHUNK], d % CHUNK);
+            [[unroll]] for (uint d = 0; d < OWN; d++)
+                sum = fma(queries[i][d], element(keys[j][d / CHUNK], d % CHUNK), sum);
             precise float score = scale * across(sum, 1, LANES, false); // rounded once, for the maximum and for exp
             scores[j] = masked(score, row / M, row % M, key0 + j * TEAMS);
             highest = max(highest, scores[j]);

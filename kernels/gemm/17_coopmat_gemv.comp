@@ -2,13 +2,14 @@
 // Past about four columns, `gemv` runs out of multiply-adds before memory runs out of bandwidth. This is
 // `coopmat` with the idea of `gemv`: the tile is one fragment wide and very deep, the subgroups share K, and
 // their sums are added at the end. Half of each fragment or more is padding, which matrix units can afford.
+// There is too little arithmetic to cover a load, so several tiles are on their way at once.
 /* toml
 summary = "For 16-bit inputs and M or N up to 16: matrix units, with subgroups sharing K"
 types = ["f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 constraints = ["BK % (SUBGROUPS * CK) == 0", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
-               "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0"]
+               "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0", "0 < AHEAD <= 8"]
 fallbacks = [{ BK = 128, SUBGROUPS = 2 }]
 auto = "4 < min(M, N) <= 16"
 
@@ -17,6 +18,8 @@ CHUNK = "16 // INPUT_BYTES"
 
 [tune]
 BK = [128, 256, 512]
+AHEAD = [1, 2, 3, 4]
+CN = [8, 16]
 SUBGROUPS = [2, 4, 8, 16]
 */
 #extension GL_EXT_bfloat16 : enable
@@ -41,6 +44,7 @@ layout(constant_id = 6) const uint CK = 16;
 layout(constant_id = 9) const uint BK = 256;       // terms at a time,
 layout(constant_id = 10) const uint SUBGROUPS = 4; // shared between this many subgroups
 layout(constant_id = 12) const uint PAD = 1;       // chunks added to each shared row
+layout(constant_id = 13) const uint AHEAD = 2;     // tiles on their way at once
 const uint BM = CM, BN = CN, THREADS = SUBGROUPS * SUBGROUP_SIZE;
 
 // Tiles keep the order that they have in global memory: ROWS stored rows of WIDTH chunks.
@@ -70,7 +74,7 @@ shared uvec4 As[ROWS_A * PITCH_A], Bs[ROWS_B * PITCH_B];
 shared SUM Cs[SUBGROUPS * CM * CN];
 
 // The next tiles, on their way from global to shared memory.
-uvec4 nextA[CHUNKS_A], nextB[CHUNKS_B];
+uvec4 nextA[AHEAD][CHUNKS_A], nextB[AHEAD][CHUNKS_B];
 
 // Chunk i of this thread, as (stored row, element in it).
 uvec2 own(uint i, uint width) {
@@ -80,28 +84,28 @@ uvec2 own(uint i, uint width) {
 
 // A chunk past an edge reads the last one again, so that no load waits for a test and all are in flight at
 // once. Stored rows are padded with zeros to whole chunks.
-void fetchTiles(uint batch, uint row0, uint col0, uint k0) {
+void fetchTiles(uint slot, uint batch, uint row0, uint col0, uint k0) {
     uvec2 cornerA = TRANS_A ? uvec2(k0, row0) : uvec2(row0, k0), sizeA = TRANS_A ? uvec2(K, M) : uvec2(M, K);
     uvec2 cornerB = TRANS_B ? uvec2(col0, k0) : uvec2(k0, col0), sizeB = TRANS_B ? uvec2(N, K) : uvec2(K, N);
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
         uvec2 at = min(cornerA + own(i, WIDTH_A), sizeA - 1);
-        nextA[i] = A[batch * (strideA / CHUNK) + at.x * (lda / CHUNK) + at.y / CHUNK];
+        nextA[slot][i] = A[batch * (strideA / CHUNK) + at.x * (lda / CHUNK) + at.y / CHUNK];
     }
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
         uvec2 at = min(cornerB + own(i, WIDTH_B), sizeB - 1);
-        nextB[i] = B[batch * (strideB / CHUNK) + at.x * (ldb / CHUNK) + at.y / CHUNK];
+        nextB[slot][i] = B[batch * (strideB / CHUNK) + at.x * (ldb / CHUNK) + at.y / CHUNK];
     }
 }
 
 // Terms past K become zeros here. Rows and columns past the edge need not: their sums are never stored.
-void stageTiles(uint k0) {
+void stageTiles(uint slot, uint k0) {
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++) {
         uvec2 at = own(i, WIDTH_A);
-        As[at.x * PITCH_A + at.y / CHUNK] = k0 + (TRANS_A ? at.x : at.y) < K ? nextA[i] : uvec4(0);
+        As[at.x * PITCH_A + at.y / CHUNK] = k0 + (TRANS_A ? at.x : at.y) < K ? nextA[slot][i] : uvec4(0);
     }
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++) {
         uvec2 at = own(i, WIDTH_B);
-        Bs[at.x * PITCH_B + at.y / CHUNK] = k0 + (TRANS_B ? at.y : at.x) < K ? nextB[i] : uvec4(0);
+        Bs[at.x * PITCH_B + at.y / CHUNK] = k0 + (TRANS_B ? at.y : at.x) < K ? nextB[slot][i] : uvec4(0);
     }
 }
 
@@ -129,18 +133,19 @@ void main() {
     uint row0 = group.y * BM, col0 = group.x * BN;
 
     FragmentC sums = FragmentC(0);
-    if (K > 0) fetchTiles(group.z, row0, col0, 0);
-    for (uint k0 = 0; k0 < K; k0 += BK) {
-        barrier(); // nobody reads the old tiles any more
-        stageTiles(k0);
-        barrier(); // the new ones are whole
-        if (k0 + BK < K) fetchTiles(group.z, row0, col0, k0 + BK);
-
-        [[unroll]] for (uint first = 0; first < BK; first += SUBGROUPS * CK) {
-            uint k = first + gl_SubgroupID * CK;
-            sums = coopMatMulAdd(loadA(0, k), loadB(k, 0), sums);
+    [[unroll]] for (uint slot = 0; slot < AHEAD; slot++)
+        if (K > 0) fetchTiles(slot, group.z, row0, col0, slot * BK);
+    [[dont_unroll]] for (uint k0 = 0; k0 < K; k0 += AHEAD * BK)
+        [[unroll]] for (uint slot = 0; slot < AHEAD; slot++) {
+            barrier(); // nobody reads the old tiles any more
+            stageTiles(slot, k0 + slot * BK);
+            fetchTiles(slot, group.z, row0, col0, k0 + (AHEAD + slot) * BK);
+            barrier(); // the new ones are whole
+            [[unroll]] for (uint first = 0; first < BK; first += SUBGROUPS * CK) {
+                uint k = first + gl_SubgroupID * CK;
+                sums = coopMatMulAdd(loadA(0, k), loadB(k, 0), sums);
+            }
         }
-    }
 
     coopMatStore(sums, Cs, gl_SubgroupID * CM * CN, CN, BY_ROWS);
     barrier();

@@ -82,7 +82,9 @@ def plan_cpu(problem: Attention, host: Host) -> Plan:
     def bind(buffers: Sequence[Array]) -> Iterator[Kernel]:
         import torch
 
-        tensors = [tensor_view(torch, x, torch.from_numpy(raw)) for x, raw in zip(problem.layouts, buffers, strict=True)]
+        tensors = [
+            tensor_view(torch, x, torch.from_numpy(raw)) for x, raw in zip(problem.layouts, buffers, strict=True)
+        ]
         out, before = tensors[problem.output], torch.get_num_threads()
         torch.set_num_threads(host.threads)
         try:

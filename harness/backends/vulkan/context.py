@@ -1,8 +1,10 @@
 """An open device, and the buffers and pipelines that it keeps between jobs."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 from harness.backends.base import FLUSH_BYTES
 from harness.backends.vulkan.bridge import Buffer, LogicalDevice, Pipeline, Program
@@ -38,7 +40,7 @@ class Workspace:
 
 
 class Context:
-    """Hold `lock` to use it."""
+    """Use it inside `held`."""
 
     def __init__(self, index: int) -> None:
         self.info = vulkan().devices[index]
@@ -70,15 +72,18 @@ class Context:
         if sum(buffer.nbytes for buffer in workspace.buffers) <= KEPT_BYTES:
             self._idle = workspace
 
-    def forget(self) -> None:
-        """After a failure the device may be lost, so the next job opens a new one."""
-        self._idle = None
-        for name in ("device", "ballast", "errand"):
-            self.__dict__.pop(name, None)
-
-    def require_silence(self) -> None:
-        if messages := vulkan().instance.take_messages():
-            raise KernelFailure(f"the validation layer says: {' '.join(messages.split())[:600]}")
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Self]:
+        with self.lock:
+            try:
+                yield self
+            except KernelFailure:  # the device may be lost, so the next job opens a new one
+                self._idle = None
+                for name in ("device", "ballast", "errand"):
+                    self.__dict__.pop(name, None)
+                raise
+            if messages := vulkan().instance.take_messages():
+                raise KernelFailure(f"the validation layer says: {' '.join(messages.split())[:600]}")
 
 
 _contexts: dict[int, Context] = {}

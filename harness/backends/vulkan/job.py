@@ -7,15 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from harness.backends.vulkan.bridge import Buffer, Program
+from harness.backends.vulkan.bridge import Buffer, Pipeline, Program
 from harness.backends.vulkan.clocks import hold_clocks
-from harness.backends.vulkan.context import Context, Workspace, context_for
+from harness.backends.vulkan.context import SMALLEST_BUFFER, Context, Workspace, context_for
 from harness.backends.vulkan.info import DeviceInfo
 from harness.backends.vulkan.launch import Launch
 from harness.definitions.precision import Array
 from harness.definitions.problem import Problem
 from harness.definitions.timing import tick_seconds
-from harness.errors import KernelFailure
 
 SMALL_BYTES = 256 << 10
 
@@ -31,6 +30,26 @@ STATISTICS = {
 def _notable(reported: Mapping[str, int]) -> dict[str, int]:
     # NVIDIA leaves stray bits in the upper half of its local memory size.
     return {ours: reported[x] % 2**32 for ours, theirs in STATISTICS.items() for x in theirs if x in reported}
+
+
+def _sizes(launch: Launch, problem: Problem) -> list[int]:
+    """The bytes behind each binding."""
+    unused = [0] * (problem.bindings - len(problem.layouts))
+    return [*(layout.nbytes for layout in problem.layouts), *unused, launch.scratch_bytes]
+
+
+def record(program: Program, launch: Launch, pipelines: Sequence[Pipeline], addresses: Sequence[int]) -> None:
+    """Each pass, and a barrier after it."""
+    for pipeline, one in zip(pipelines, launch.passes, strict=True):
+        for push, groups in launch.dispatches(one, addresses):
+            program.dispatch(pipeline, push, groups)
+        program.barrier(shaders_only=True)
+
+
+def seconds_between(ticks: Sequence[int], device: DeviceInfo) -> list[float]:
+    """For each pair of timestamps."""
+    pairs = zip(ticks[::2], ticks[1::2], strict=True)
+    return [tick_seconds(start, end, device.queue.timestamp_bits, device.timestamp_period) for start, end in pairs]
 
 
 class VulkanJob:
@@ -63,10 +82,7 @@ class VulkanJob:
         return data
 
     def _record(self, program: Program) -> None:
-        for pipeline, one in zip(self._pipelines, self._launch.passes, strict=True):
-            for push, groups in self._launch.dispatches(one, self._addresses):
-                program.dispatch(pipeline, push, groups)
-            program.barrier(shaders_only=True)
+        record(program, self._launch, self._pipelines, self._addresses)
 
     def run(self) -> None:
         if self._problem.is_empty:
@@ -121,14 +137,11 @@ class VulkanJob:
         self._unsent, self._known = {}, {}
         if self._timed is None or self._timed[0] != (repeats, samples, cold):
             self._timed = (repeats, samples, cold), self._timed_program(repeats, samples, cold)
-        ticks, info = self._timed[1].run(), self._context.info
-        return [
-            tick_seconds(start, end, info.queue.timestamp_bits, info.timestamp_period) / repeats
-            for start, end in zip(ticks[::2], ticks[1::2], strict=True)
-        ]
+        return [seconds / repeats for seconds in seconds_between(self._timed[1].run(), self._context.info)]
 
     def resources(self) -> Mapping[str, int]:
         memory = {"shared_bytes": self._launch.passes[0].shared_bytes, "scratch_bytes": self._launch.scratch_bytes}
+        memory["buffer_bytes"] = sum(max(size, SMALLEST_BUFFER) for size in _sizes(self._launch, self._problem))
         return memory | _notable(self._pipelines[0].statistics())
 
     def close(self) -> None:
@@ -148,18 +161,11 @@ def precompile(device: DeviceInfo, launch: Launch, problem: Problem) -> None:
 
 @contextlib.contextmanager
 def load(device: DeviceInfo, launch: Launch, problem: Problem, buffers: Sequence[Array]) -> Iterator[VulkanJob]:
-    context = context_for(device)
-    unused = [0] * (problem.bindings - len(buffers))
-    with context.lock:
-        try:
-            workspace = context.borrow([*(buffer.nbytes for buffer in buffers), *unused, launch.scratch_bytes])
-            with contextlib.closing(VulkanJob(context, workspace, launch, problem, buffers[problem.output])) as job:
-                for index, buffer in enumerate(buffers):
-                    job.write(index, buffer)
-                yield job
-            context.give_back(workspace)
-            del workspace
-        except KernelFailure:
-            context.forget()
-            raise
-        context.require_silence()
+    with context_for(device).held() as context:
+        workspace = context.borrow(_sizes(launch, problem))
+        with contextlib.closing(VulkanJob(context, workspace, launch, problem, buffers[problem.output])) as job:
+            for index, buffer in enumerate(buffers):
+                job.write(index, buffer)
+            yield job
+        context.give_back(workspace)
+        del workspace

@@ -14,8 +14,7 @@ from harness.definitions.problem import Problem
 from harness.definitions.rungs import Rung, digest
 from harness.definitions.shaders import compile_shader
 from harness.definitions.spirv import Module
-from harness.definitions.units import byte_size
-from harness.errors import BadInput, TooLarge, Unavailable
+from harness.errors import BadInput, Unavailable
 
 # lavapipe silently ends a thread's loops after 65535 turns in all. Half is left for other loops.
 LAVAPIPE_DEPTH = 32768
@@ -25,18 +24,6 @@ LAVAPIPE_LIMIT = "the software driver's loop limit (lavapipe ends a thread's loo
 def _require_interface(rung: Rung, module: Module, problem: Problem) -> None:
     if not module.only_storage_buffers or not module.bindings <= set(range(problem.bindings + 1)):
         raise BadInput(f"{rung.path}: a {problem.op} rung binds storage buffers 0 to {problem.bindings} of set 0")
-
-
-def _require_room(problem: Problem, launch: Launch, device: DeviceInfo) -> None:
-    sizes = {layout.name: layout.nbytes for layout in problem.layouts} | {"scratch": launch.scratch_bytes}
-    for name, size in sizes.items():
-        if size > device.max_buffer_bytes:
-            limit = byte_size(device.max_buffer_bytes)
-            kind = Unavailable if name == "scratch" else TooLarge  # another rung may need none
-            raise kind(f"{name} needs {byte_size(size)} with its guard; buffers on {device.name} hold {limit}")
-    if sum(sizes.values()) > device.memory_bytes:
-        need, have = byte_size(sum(sizes.values())), byte_size(device.memory_bytes)
-        raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have}")
 
 
 def choose_launch(rung: Rung, problem: Problem, settings: Settings, device: DeviceInfo) -> Launch:
@@ -66,7 +53,8 @@ def _tiles(rung: Rung, launch: Launch, problem: Problem) -> list[list[int]]:
 
 def plan_shader(rung: Rung, problem: Problem, settings: Settings, device: DeviceInfo) -> Plan:
     launch = choose_launch(rung, problem, settings, device)
-    _require_room(problem, launch, device)
+    sizes = {layout.name: layout.nbytes for layout in problem.layouts}
+    requirements.require_memory(sizes | {"scratch": launch.scratch_bytes}, device)
     depth = Scope(rung.path, launch.names)(rung.header.depth) if rung.header.depth else problem.depth
     if device.is_lavapipe and depth > LAVAPIPE_DEPTH:
         raise Unavailable(f"loops of over {LAVAPIPE_DEPTH} turns are refused, because of {LAVAPIPE_LIMIT}")

@@ -1,12 +1,13 @@
 """Refuses a shader that a device cannot run, before the driver sees it."""
 
 import math
+from collections.abc import Mapping
 
 from harness.backends.vulkan.info import DeviceInfo, MatrixShape
 from harness.definitions.precision import Precision
 from harness.definitions.spirv import Module, Specialized
 from harness.definitions.units import byte_size
-from harness.errors import Unavailable
+from harness.errors import TooLarge, Unavailable
 
 MAX_PRIVATE_BYTES = 16 << 10  # ours, not a device's: far past any register file, and drivers hang on more
 
@@ -82,6 +83,17 @@ def require_subgroup_size(size: int, device: DeviceInfo) -> None:
         raise Unavailable(f"needs subgroups of {size}; {device.name} has powers of two from {least} to {most}")
     if least != most and not device.can_pin_subgroup:
         raise Unavailable(f"{device.name} varies its subgroup size, and cannot pin it")
+
+
+def require_memory(sizes: Mapping[str, int], device: DeviceInfo) -> None:
+    for name, size in sizes.items():
+        if size > device.max_buffer_bytes:
+            limit = byte_size(device.max_buffer_bytes)
+            kind = Unavailable if name == "scratch" else TooLarge  # another rung may need none
+            raise kind(f"{name} needs {byte_size(size)} with its guard; buffers on {device.name} hold {limit}")
+    if sum(sizes.values()) > device.memory_bytes:
+        need, have = byte_size(sum(sizes.values())), byte_size(device.memory_bytes)
+        raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have}")
 
 
 def require_limits(shader: Specialized, subgroup_size: int, device: DeviceInfo) -> None:

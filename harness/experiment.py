@@ -1,0 +1,43 @@
+"""Repeat one of the experiments in docs/findings.md. Its rows are stored with its name as their label."""
+
+from collections.abc import Sequence
+
+from harness.console import options, output
+from harness.console.command import Arguments, Parser, execute
+from harness.definitions.store import Store
+from harness.errors import unknown
+from harness.workflows import tables
+from harness.workflows.experiments import EXPERIMENTS
+from harness.workflows.summary import records
+from harness.workflows.sweep import Sweep
+
+
+def configure(parser: Parser) -> None:
+    about = "; ".join(f"{name} ({each.__doc__})" for name, each in EXPERIMENTS.items())
+    parser.add_argument("name", metavar="NAME", help=about)
+    options.add_machine(parser)
+    options.add_results(parser)
+
+
+def run(args: Arguments) -> int:
+    name = args.name.lower()
+    if name not in EXPERIMENTS:
+        raise unknown("experiment", args.name, EXPERIMENTS)
+    sweep = Sweep(options.machine(args), Store(args.results, name), force=True)
+    tasks = list(EXPERIMENTS[name](sweep))
+    rows = [result.row for result in output.tracked(sweep.run(tasks), [task.row.rung for task in tasks])]
+    if args.json:
+        output.print_json(records(rows))
+    else:
+        print(f"{EXPERIMENTS[name].__doc__}\n{rows[0].place}")
+        output.print_table(*tables.variants([row for row in rows if row.ok], ()))
+        output.print_reasons(rows)
+    return output.exit_status(rows)
+
+
+def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:
+    execute(__doc__, configure, run, argv, prog)
+
+
+if __name__ == "__main__":
+    main(prog="python -m harness.experiment")
