@@ -71,16 +71,11 @@ float masked(float score, uint head, uint query, uint key) {
     return key < keysSeen(query) ? score : HIDDEN;
 }
 
-// Four numbers of a row, and zeros past its end. A row past the edge reads the last one again.
-vec4 loadQ(uint head, uint query, uint d) {
-    return d < D ? vec4(Q[(head * M + min(query, M - 1)) * (ld / 4) + d / 4]) : vec4(0);
-}
-vec4 loadK(uint head, uint key, uint d) {
-    return d < D ? vec4(K[(head / sharing * N + min(key, N - 1)) * (ld / 4) + d / 4]) : vec4(0);
-}
-vec4 loadV(uint head, uint key, uint d) {
-    return d < D ? vec4(V[(head / sharing * N + min(key, N - 1)) * (ld / 4) + d / 4]) : vec4(0);
-}
+// Four numbers of a row. Past an edge they read the last ones again, so that no load waits for a test.
+uint indexOf(uint row, uint d) { return row * (ld / 4) + min(d, D - 1) / 4; }
+vec4 loadQ(uint head, uint query, uint d) { return vec4(Q[indexOf(head * M + min(query, M - 1), d)]); }
+vec4 loadK(uint head, uint key, uint d) { return vec4(K[indexOf(head / sharing * N + min(key, N - 1), d)]); }
+vec4 loadV(uint head, uint key, uint d) { return vec4(V[indexOf(head / sharing * N + min(key, N - 1), d)]); }
 
 void storeO(uint head, uint query, uint d, vec4 cells) {
     if (query >= M || d >= D) return;
@@ -101,8 +96,9 @@ void findScores(uint head, uint query0, uint key0, uint x, uint y) {
     for (uint d0 = 0; d0 < D; d0 += BK) {
         [[unroll]] for (uint first = 0; first < TILE * BK / 4; first += THREADS) {
             uint q = first + gl_LocalInvocationIndex, row = q / (BK / 4), quad = q % (BK / 4);
-            left[row * PITCH + quad] = loadQ(head, query0 + row, d0 + quad * 4);
-            right[row * PITCH + quad] = loadK(head, key0 + row, d0 + quad * 4);
+            vec4 a = loadQ(head, query0 + row, d0 + quad * 4), b = loadK(head, key0 + row, d0 + quad * 4);
+            left[row * PITCH + quad] = d0 + quad * 4 < D ? a : vec4(0);
+            right[row * PITCH + quad] = b;
         }
         barrier();
         [[unroll]] for (uint quad = 0; quad < BK / 4; quad++)

@@ -9,10 +9,10 @@ workgroup = ["THREADS"]
 tile = ["BM"]
 constraints = ["SUBGROUP_SIZE % LANES == 0", "BM % TM == 0", "BN % LANES == 0", "BK % 4 == 0", "KEYS % 4 == 0",
                "BN % KEYS == 0", "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0",
-               "TM * (TN + 4 * QUADS) <= 192"]
-fallbacks = [{ BM = 32, BN = 32, KEYS = 8, LANES = 16 }, { BM = 32, BN = 32, KEYS = 8 },
-             { BM = 16, BN = 32, KEYS = 8, TM = 2, LANES = 4 }]
-depth = "N * max(1, D // (4 * LANES))// 8"
+               "TM * (TN + 4 * QUADS) <= 128"]
+fallbacks = [{ BM = 64, LANES = 16 }, { BM = 32, KEYS = 8 }, { BM = 16, KEYS = 8, TM = 2 },
+             { BM = 8, KEYS = 8, TM = 1, LANES = 4 }]
+depth = "N * max(1, D // (4 * LANES)) // 8"
 auto = "True"
 
 [constants]
@@ -41,8 +41,8 @@ layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
 const uint BOOLEAN = 1, ADDED = 2;
 layout(constant_id = 2) const bool CAUSAL = false;
 layout(constant_id = 3) const uint MASK = 0;
-layout(constant_id = 4) const uint BM = 64;    // a workgroup takes BM queries and BN keys at a time,
-layout(constant_id = 5) const uint BN = 64;
+layout(constant_id = 4) const uint BM = 128;   // a workgroup takes BM queries and BN keys at a time,
+layout(constant_id = 5) const uint BN = 32;
 layout(constant_id = 6) const uint BK = 32;    // staging BK numbers of each for the scores,
 layout(constant_id = 7) const uint KEYS = 32;  // and then KEYS whole values
 layout(constant_id = 8) const uint TM = 4;     // a thread has TM queries,
@@ -50,6 +50,8 @@ layout(constant_id = 9) const uint LANES = 8;  // which it shares with this many
 layout(constant_id = 10) const uint QUADS = 4; // of each row of O, for each of them
 const uint TN = BN / LANES, ROWS = BM / TM, THREADS = ROWS * LANES;
 const uint PITCH = BK / 4 + 1, PITCH_P = BN / 4 + 2, WIDTH = QUADS * LANES;
+const uint QUADS_Q = BM * BK / 4 / THREADS, QUADS_K = BN * BK / 4 / THREADS; // what one thread copies
+const uint QUADS_V = (KEYS * WIDTH + THREADS - 1) / THREADS;
 
 layout(binding = 0) readonly buffer BufferQ { Quad Q[]; };
 layout(binding = 1) readonly buffer BufferK { Quad K[]; };
@@ -86,15 +88,28 @@ float masked(float score, uint head, uint query, uint key) {
     return key < keysSeen(query) ? score : HIDDEN;
 }
 
-// Four numbers of a row, and zeros past its end. A row past the edge reads the last one again.
-vec4 loadQ(uint head, uint query, uint d) {
-    return d < D ? vec4(Q[(head * M + min(query, M - 1)) * (ld / 4) + d / 4]) : vec4(0);
+// Four numbers of a row. Past an edge they read the last ones again, so that no load waits for a test.
+uint indexOf(uint row, uint d) { return row * (ld / 4) + min(d, D - 1) / 4; }
+vec4 loadQ(uint head, uint query, uint d) { return vec4(Q[indexOf(head * M + min(query, M - 1), d)]); }
+vec4 loadK(uint head, uint key, uint d) { return vec4(K[indexOf(head / sharing * N + min(key, N - 1), d)]); }
+vec4 loadV(uint head, uint key, uint d) { return vec4(V[indexOf(head / sharing * N + min(key, N - 1), d)]); }
+
+// Quad i of those that this thread copies into a tile `width` quads wide, as (row, quad in it).
+uvec2 own(uint i, uint width) {
+    uint q = i * THREADS + gl_LocalInvocationIndex;
+    return uvec2(q / width, q % width);
 }
-vec4 loadK(uint head, uint key, uint d) {
-    return d < D ? vec4(K[(head / sharing * N + min(key, N - 1)) * (ld / 4) + d / 4]) : vec4(0);
+
+// The next tiles, on their way from global to shared memory.
+vec4 nextQ[QUADS_Q], nextK[QUADS_K], nextV[QUADS_V];
+
+void fetchOperands(uint head, uint query0, uint key0, uint d0) {
+    [[unroll]] for (uint i = 0; i < QUADS_Q; i++) nextQ[i] = loadQ(head, query0 + own(i, BK / 4).x, d0 + own(i, BK / 4).y * 4);
+    [[unroll]] for (uint i = 0; i < QUADS_K; i++) nextK[i] = loadK(head, key0 + own(i, BK / 4).x, d0 + own(i, BK / 4).y * 4);
 }
-vec4 loadV(uint head, uint key, uint d) {
-    return d < D ? vec4(V[(head / sharing * N + min(key, N - 1)) * (ld / 4) + d / 4]) : vec4(0);
+
+void fetchValues(uint head, uint key0) {
+    [[unroll]] for (uint i = 0; i < QUADS_V; i++) nextV[i] = loadV(head, key0 + own(i, WIDTH).x, own(i, WIDTH).y * 4);
 }
 
 void storeO(uint head, uint query, uint d, vec4 cells) {
@@ -125,15 +140,13 @@ void findScores(uint head, uint query0, uint key0) {
     [[unroll]] for (uint i = 0; i < TM; i++)
         [[unroll]] for (uint j = 0; j < TN; j++) scores[i][j] = 0;
     [[dont_unroll]] for (uint d0 = 0; d0 < D; d0 += BK) {
-        [[unroll]] for (uint first = 0; first < BM * BK / 4; first += THREADS) {
-            uint q = first + gl_LocalInvocationIndex, row = q / (BK / 4), quad = q % (BK / 4);
-            tiles[TILE_Q + row * PITCH + quad] = loadQ(head, query0 + row, d0 + quad * 4);
+        [[unroll]] for (uint i = 0; i < QUADS_Q; i++) {
+            uvec2 at = own(i, BK / 4);
+            tiles[TILE_Q + at.x * PITCH + at.y] = d0 + at.y * 4 < D ? nextQ[i] : vec4(0);
         }
-        [[unroll]] for (uint first = 0; first < BN * BK / 4; first += THREADS) {
-            uint q = first + gl_LocalInvocationIndex, row = q / (BK / 4), quad = q % (BK / 4);
-            tiles[TILE_K + row * PITCH + quad] = loadK(head, key0 + row, d0 + quad * 4);
-        }
+        [[unroll]] for (uint i = 0; i < QUADS_K; i++) tiles[TILE_K + own(i, BK / 4).x * PITCH + own(i, BK / 4).y] = nextK[i];
         barrier();
+        if (d0 + BK < D) fetchOperands(head, query0, key0, d0 + BK);
         for (uint quad = 0; quad < BK / 4; quad++)
             [[unroll]] for (uint j = 0; j < TN; j++) {
                 vec4 b = tiles[TILE_K + (j * LANES + x) * PITCH + quad];
@@ -169,14 +182,15 @@ void findWeights(uint head, uint query0, uint key0) {
     }
 }
 
-void addValues(uint head, uint key0) {
+void addValues(uint head, uint query0, uint key0) {
     [[dont_unroll]] for (uint first = 0; first < BN; first += KEYS) {
-        [[unroll]] for (uint start = 0; start < KEYS * WIDTH; start += THREADS) {
-            uint q = start + gl_LocalInvocationIndex;
-            if (start + THREADS <= KEYS * WIDTH || q < KEYS * WIDTH)
-                tiles[q] = loadV(head, key0 + first + q / WIDTH, q % WIDTH * 4);
+        [[unroll]] for (uint i = 0; i < QUADS_V; i++) {
+            uint q = i * THREADS + gl_LocalInvocationIndex;
+            if ((i + 1) * THREADS <= KEYS * WIDTH || q < KEYS * WIDTH) tiles[q] = nextV[i];
         }
         barrier();
+        if (first + KEYS < BN) fetchValues(head, key0 + first + KEYS);
+        else fetchOperands(head, query0, key0 + BN, 0);
         for (uint k0 = 0; k0 < KEYS; k0 += 4) {
             vec4 four[TM];
             [[unroll]] for (uint i = 0; i < TM; i++) four[i] = weights[(i * ROWS + y) * PITCH_P + (first + k0) / 4];
@@ -202,10 +216,12 @@ void main() {
         [[unroll]] for (uint q = 0; q < QUADS; q++) sums[i][q] = vec4(0);
     }
 
+    if (N > 0) fetchOperands(head, query0, 0, 0);
     for (uint key0 = 0; key0 < keysSeen(query0 + BM - 1); key0 += BN) {
         findScores(head, query0, key0);
+        fetchValues(head, key0);
         findWeights(head, query0, key0);
-        addValues(head, key0);
+        addValues(head, query0, key0);
     }
 
     // A total is at least 1, unless the query sees no key.

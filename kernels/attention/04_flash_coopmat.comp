@@ -50,8 +50,7 @@ layout(constant_id = 11) const uint HEADROOM = 8;  // a weight may reach 2 to th
 layout(constant_id = 12) const bool DIRECT = true; // false sends the weights through shared memory on any device
 layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
 const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
-// Each thread's share of a result fragment. A loop up to length() would push the fragments out of registers.
-const uint CELLS = CM * CN / SUBGROUP_SIZE;
+const uint CELLS = CM * CN / SUBGROUP_SIZE; // each thread's share of a result fragment
 
 // A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
 const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
@@ -75,6 +74,8 @@ layout(push_constant) uniform Problem {
 #define FragmentB coopmat<INPUT, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
 #define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
 #define EACH_CELL(e) [[unroll]] for (uint e = 0; e < CELLS; e++)
+#define EACH_SCORE(i, j, e) \
+    [[unroll]] for (uint i = 0; i < WM / CM; i++) [[unroll]] for (uint j = 0; j < BN / CN; j++) EACH_CELL(e)
 // lavapipe takes minutes to compile these loops unrolled. It cannot tell that min(D, 1) is 1.
 #define EACH_STEP(step) [[unroll]] for (uint step = 0; step < STEPS; step += ROLLED ? min(D, 1) : 1)
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
@@ -127,9 +128,17 @@ void stageTile(uint tile) {
     }
 }
 
-// Each cell of `peak` and `total` holds the value for its row.
+// This thread's cells of each fragment. Each cell of `peak` and `total` holds the value for its row. They are
+// plain numbers, since NVIDIA's compiler moves an array of fragments out of registers once a cell of it is used.
+float scores[WM / CM][BN / CN][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS], sums[WM / CM][STEPS][CELLS];
 FragmentA queries[WM / CM][STEPS];
-FragmentC scores[WM / CM][BN / CN], peak[WM / CM], total[WM / CM], sums[WM / CM][STEPS];
+
+#define MULTIPLY_ADD(a, b, cells) { \
+    FragmentC fragment = FragmentC(0); \
+    EACH_CELL(e) fragment[e] = cells[e]; \
+    fragment = coopMatMulAdd(a, b, fragment); \
+    EACH_CELL(e) cells[e] = fragment[e]; \
+}
 
 // Each cell holds row * CN + column.
 FragmentC places() {
@@ -178,34 +187,30 @@ void readQueries(uint head, uint query0) {
 }
 
 void findScores() {
-    [[unroll]] for (uint i = 0; i < WM / CM; i++)
-        [[unroll]] for (uint j = 0; j < BN / CN; j++) scores[i][j] = FragmentC(0);
+    EACH_SCORE(i, j, e) scores[i][j][e] = 0;
     EACH_STEP(step)
         [[unroll]] for (uint j = 0; j < BN / CN; j++) {
             FragmentB keys;
             coopMatLoad(keys, tiles, TILE_K + j * CN * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
-            [[unroll]] for (uint i = 0; i < WM / CM; i++) scores[i][j] = coopMatMulAdd(queries[i][step], keys, scores[i][j]);
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) MULTIPLY_ADD(queries[i][step], keys, scores[i][j])
         }
-    [[unroll]] for (uint i = 0; i < WM / CM; i++)
-        [[unroll]] for (uint j = 0; j < BN / CN; j++)
-            EACH_CELL(e) {
-                precise float score = scoreFactor() * scores[i][j][e]; // rounded once, for the maximum and for exp2
-                scores[i][j][e] = score;
-            }
+    EACH_SCORE(i, j, e) {
+        precise float score = scoreFactor() * scores[i][j][e]; // rounded once, for the maximum and for exp2
+        scores[i][j][e] = score;
+    }
 }
 
 void maskScores(uint head, uint query0, uint key0) {
     FragmentC place = places();
-    [[unroll]] for (uint i = 0; i < WM / CM; i++)
-        [[unroll]] for (uint j = 0; j < BN / CN; j++)
-            EACH_CELL(e) {
-                uint query = query0 + i * CM + uint(place[e]) / CN, key = key0 + j * CN + uint(place[e]) % CN;
-                scores[i][j][e] = masked(scores[i][j][e], head, query, key);
-            }
+    EACH_SCORE(i, j, e) {
+        uint query = query0 + i * CM + uint(place[e]) / CN, key = key0 + j * CN + uint(place[e]) % CN;
+        scores[i][j][e] = masked(scores[i][j][e], head, query, key);
+    }
 }
 
-// Makes `peak` the true maximum of each row, and scales down what has been summed.
-void raisePeaks(uint i, FragmentC highest) {
+// Gives each cell the maximum of its row.
+float highest[CELLS];
+void spreadHighest() {
     FragmentC place = places();
     [[unroll]] for (uint row = 0; row < CM; row++) {
         float ofRow = LOWEST;
@@ -214,22 +219,25 @@ void raisePeaks(uint i, FragmentC highest) {
             ofRow = max(ofRow, subgroupShuffleXor(ofRow, apart));
         EACH_CELL(e) if (uint(place[e]) / CN == row) highest[e] = ofRow;
     }
-    FragmentC shrink = peak[i] - highest;
-    EACH_CELL(e) shrink[e] = exp2(doublings(shrink[e]));
-    total[i] *= shrink;
-    EACH_STEP(step) sums[i][step] *= shrink;
-    peak[i] = highest;
 }
 
-void checkPeaks() {
-    [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-        FragmentC highest = peak[i];
-        float rise = 0;
+// If any score is too far above its row's peak, raises all peaks, and scales down what has been summed.
+void checkPeaks(uint i) {
+    float rise = 0;
+    EACH_CELL(e) {
+        highest[e] = peak[i][e];
+        [[unroll]] for (uint j = 0; j < BN / CN; j++) highest[e] = max(highest[e], scores[i][j][e]);
+        rise = max(rise, highest[e] - peak[i][e]);
+    }
+    if (subgroupAny(doublings(rise) > HEADROOM)) {
+        spreadHighest();
+        float shrink[CELLS];
         EACH_CELL(e) {
-            [[unroll]] for (uint j = 0; j < BN / CN; j++) highest[e] = max(highest[e], scores[i][j][e]);
-            rise = max(rise, highest[e] - peak[i][e]);
+            shrink[e] = exp2(doublings(peak[i][e] - highest[e]));
+            peak[i][e] = highest[e];
+            total[i][e] *= shrink[e];
         }
-        if (subgroupAny(doublings(rise) > HEADROOM)) raisePeaks(i, highest);
+        EACH_STEP(step) EACH_CELL(e) sums[i][step][e] *= shrink[e];
     }
 }
 
@@ -237,14 +245,15 @@ void addValues(bool sameLayout) {
     [[unroll]] for (uint j = 0; j < BN / CN; j++) {
         FragmentA weights[WM / CM];
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-            EACH_CELL(e) scores[i][j][e] = exp2(doublings(scores[i][j][e] - peak[i][e]));
-            weights[i] = asOperand(scores[i][j], sameLayout);
-            total[i] = coopMatMulAdd(weights[i], FragmentB(1), total[i]);
+            FragmentC cells = FragmentC(0);
+            EACH_CELL(e) cells[e] = exp2(doublings(scores[i][j][e] - peak[i][e]));
+            weights[i] = asOperand(cells, sameLayout);
+            MULTIPLY_ADD(weights[i], FragmentB(1), total[i])
         }
         EACH_STEP(step) {
             FragmentB values;
             coopMatLoad(values, tiles, TILE_V + j * CK * PITCH + step * (CN / 8), PITCH, BY_ROWS);
-            [[unroll]] for (uint i = 0; i < WM / CM; i++) sums[i][step] = coopMatMulAdd(weights[i], values, sums[i][step]);
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) MULTIPLY_ADD(weights[i], values, sums[i][step])
         }
     }
 }
@@ -262,7 +271,7 @@ void attend(uint head, uint query0, bool sameLayout) {
         if (MASK != 0 || key0 + BN > keysSeen(own0)) maskScores(head, own0, key0);
         stageTile(TILE_V);
         fetchTile(FROM_K, head, key0 + BN);
-        checkPeaks();
+        [[unroll]] for (uint i = 0; i < WM / CM; i++) checkPeaks(i);
         barrier();
         addValues(sameLayout);
     }
@@ -272,13 +281,10 @@ void attend(uint head, uint query0, bool sameLayout) {
 void storeSums(uint head, uint query0) {
     FragmentC place = places();
     [[unroll]] for (uint i = 0; i < WM / CM; i++)
-        EACH_STEP(step) {
-            FragmentC cells = sums[i][step];
-            EACH_CELL(e) {
-                uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
-                if (query < M && ((step + 1) * CN <= DIM || d < DIM))
-                    O[(head * M + query) * ld + d] = INPUT(cells[e] / max(total[i][e], 1));
-            }
+        EACH_STEP(step) EACH_CELL(e) {
+            uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
+            if (query < M && ((step + 1) * CN <= DIM || d < DIM))
+                O[(head * M + query) * ld + d] = INPUT(sums[i][step][e] / max(total[i][e], 1));
         }
 }
 
@@ -290,9 +296,9 @@ void main() {
     readQueries(head, query0);
     if (places().length() != CELLS) return; // a device that holds cells twice: better no result than a wrong one
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-        peak[i] = FragmentC(LOWEST);
-        total[i] = FragmentC(0);
-        EACH_STEP(step) sums[i][step] = FragmentC(0);
+        EACH_CELL(e) peak[i][e] = LOWEST;
+        EACH_CELL(e) total[i][e] = 0;
+        EACH_STEP(step) EACH_CELL(e) sums[i][step][e] = 0;
     }
 
     // Two calls, so that each loop is compiled for its own answer.

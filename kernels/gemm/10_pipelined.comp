@@ -143,19 +143,22 @@ void startTiles(uint batch, uint row0, uint col0, uint k0) {
     }
 }
 
-// The tiles that are k0 terms from the start; past their first `terms`, zeros. Stored rows are padded with
-// zeros to whole quads. Stepping the indices is cheapest, but with edges it would take one register too many.
-void fetchTiles(uint k0, uint terms) {
-    uint onA = EDGES ? offset(uvec2(0, k0), lda / 4, !TRANS_A) : 0;
-    uint onB = EDGES ? offset(uvec2(0, k0), ldb / 4, TRANS_B) : 0;
-    [[unroll]] for (uint i = 0; i < QUADS_A; i++)
-        nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i] + onA] : vec4(0);
-    [[unroll]] for (uint i = 0; i < QUADS_B; i++)
-        nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i] + onB] : vec4(0);
-    if (!EDGES) {
-        [[unroll]] for (uint i = 0; i < QUADS_A; i++) fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
-        [[unroll]] for (uint i = 0; i < QUADS_B; i++) fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
-    }
+// Past the first `terms`, zeros. Stored rows are padded with zeros to whole quads.
+void fetchTiles(uint terms) {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) nextA[i] = terms >= BK || ownA(i).y < terms ? A[fromA[i]] : vec4(0);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) nextB[i] = terms >= BK || ownB(i).y < terms ? B[fromB[i]] : vec4(0);
+}
+
+void advance() {
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) fromA[i] += offset(uvec2(0, BK), lda / 4, !TRANS_A);
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) fromB[i] += offset(uvec2(0, BK), ldb / 4, TRANS_B);
+}
+
+// The whole tiles that are k0 terms from the start.
+void fetchTilesAt(uint k0) {
+    uint onA = offset(uvec2(0, k0), lda / 4, !TRANS_A), onB = offset(uvec2(0, k0), ldb / 4, TRANS_B);
+    [[unroll]] for (uint i = 0; i < QUADS_A; i++) nextA[i] = A[fromA[i] + onA];
+    [[unroll]] for (uint i = 0; i < QUADS_B; i++) nextB[i] = B[fromB[i] + onB];
 }
 
 void stageTiles(uint side) {
@@ -183,7 +186,8 @@ void multiply(uint slot) {
 // The terms that do not fill two tiles, with tests and with no overlap.
 void addRaggedTerms(uint count) {
     [[dont_unroll]] for (uint k0 = 0; k0 < count; k0 += BK) {
-        fetchTiles(k0, count - k0);
+        fetchTiles(count - k0);
+        advance();
         stageTiles(0);
         barrier();
         [[dont_unroll]] for (uint k = 0; k < BK; k++) {
@@ -195,8 +199,11 @@ void addRaggedTerms(uint count) {
 }
 
 // Multiplies the tiles on one side, and meanwhile fills the other if there are more.
-void addTile(uint side, uint k0, bool more) {
-    if (more) fetchTiles(k0 + BK, BK);
+void addTile(uint side, bool more) {
+    if (more && !EDGES) {
+        fetchTiles(BK);
+        advance();
+    }
     [[unroll]] for (uint k = 0; k < BK; k++) {
         if (k + 1 < BK) {
             readOperands((k + 1) % 2, side, k + 1);
@@ -211,16 +218,35 @@ void addTile(uint side, uint k0, bool more) {
 
 // `count` is a multiple of 2 * BK. The last pair stands outside the loop, which then needs no test.
 void addWholeTerms(uint count) {
-    fetchTiles(0, BK);
+    fetchTiles(BK);
+    advance();
     stageTiles(0);
     barrier();
     readOperands(0, 0, 0);
     [[dont_unroll]] for (uint k0 = 2 * BK; k0 < count; k0 += 2 * BK) {
-        addTile(0, k0 - 2 * BK, true);
-        addTile(SIDE, k0 - BK, true);
+        addTile(0, true);
+        addTile(SIDE, true);
     }
-    addTile(0, count - 2 * BK, true);
-    addTile(SIDE, count - BK, false);
+    addTile(0, true);
+    addTile(SIDE, false);
+}
+
+// The same, with one offset for all loads. Stepping their indices is cheaper, but with edges it takes a
+// register too many. Merged into one loop, the two compile to code that is slower for both.
+void addWholeTermsAtEdges(uint count) {
+    fetchTilesAt(0);
+    stageTiles(0);
+    barrier();
+    readOperands(0, 0, 0);
+    [[dont_unroll]] for (uint k0 = 0; k0 + 2 * BK < count; k0 += 2 * BK) {
+        fetchTilesAt(k0 + BK);
+        addTile(0, true);
+        fetchTilesAt(k0 + 2 * BK);
+        addTile(SIDE, true);
+    }
+    fetchTilesAt(count - BK);
+    addTile(0, true);
+    addTile(SIDE, false);
 }
 
 // Workgroups start in the order of their numbers. Walking down stripes of STRIPE rows, and not along whole
@@ -252,7 +278,8 @@ void main() {
         addRaggedTerms(ragged);
     }
     startTiles(group.z, row0, col0, 0);
-    if (!EDGES || K > ragged) addWholeTerms(K - ragged);
+    if (!EDGES) addWholeTerms(K);
+    else if (K > ragged) addWholeTermsAtEdges(K - ragged);
 
     [[unroll]] for (uint i = 0; i < TM; i++)
         [[unroll]] for (uint j = 0; j < TN / 4; j++)
