@@ -9,8 +9,8 @@ types = ["f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["BM"]
 constraints = ["CN == CK", "CK % 8 == 0", "CM * CN <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CN == 0",
-               "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15"]
-fallbacks = [{ BM = 32, BN = 16, WM = 8, ROLLED = 1 }, { BM = 64, BN = 32 }, { BM = 64, BN = 16 }]
+               "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15", "STRIPE > 0"]
+fallbacks = [{ BM = 32, BN = 16, WM = 8, ROLLED = 1 }, { BN = 32 }, { BM = 64, BN = 16 }]
 depth = "N * (CM + 1) // (2 * BN)"
 auto = "True"
 
@@ -19,8 +19,9 @@ DIM = "D"
 
 [tune]
 BM = [64, 128, 192, 256]
-BN = [32, 48, 64, 128]
+BN = [32, 48, 64, 80, 96, 128]
 WM = [16, 32]
+STRIPE = [1, 4, 8, 16]
 */
 #extension GL_EXT_bfloat16 : enable
 #extension GL_EXT_control_flow_attributes : require
@@ -43,12 +44,13 @@ layout(constant_id = 4) const uint CM = 16; // the shape of one multiply, from t
 layout(constant_id = 5) const uint CN = 16;
 layout(constant_id = 6) const uint CK = 16;
 layout(constant_id = 7) const uint BM = 128; // a workgroup takes BM queries and BN keys at a time,
-layout(constant_id = 8) const uint BN = 64;
+layout(constant_id = 8) const uint BN = 80;
 layout(constant_id = 9) const uint WM = 16;  // and a subgroup WM of the queries
 layout(constant_id = 10) const uint DIM = 128;     // the head size
 layout(constant_id = 11) const uint HEADROOM = 8;  // a weight may reach 2 to this power
 layout(constant_id = 12) const bool DIRECT = true; // false sends the weights through shared memory on any device
 layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
+layout(constant_id = 14) const uint STRIPE = 8;     // heads that run together
 const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
 const uint CELLS = CM * CN / SUBGROUP_SIZE; // each thread's share of a result fragment
 
@@ -107,25 +109,33 @@ float masked(float score, uint head, uint query, uint key) {
 float scoreFactor() { return MASK == ADDED ? scale : scale * LOG2_E; }
 float doublings(float difference) { return MASK == ADDED ? difference * LOG2_E : difference; }
 
-// The next tile, on its way from global to shared memory. A row past the edge reads the last one again.
-const uint FROM_Q = 0, FROM_K = 1, FROM_V = 2;
-uvec4 next[CHUNKS];
+// The next two tiles, on their way from global to shared memory. Past an edge a load reads the last row or
+// chunk again, so that none waits for a test.
+uvec4 next[2][CHUNKS];
 
-void fetchTile(uint source, uint head, uint row0) {
-    uint rows = source == FROM_Q ? M : N, first = source == FROM_Q ? head * M : head / sharing * N;
-    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        uint at = (first + min(row0 + chunk / WIDTH, rows - 1)) * STORED + min(chunk % WIDTH, STORED - 1);
-        next[i] = source == FROM_Q ? Q[at] : source == FROM_K ? K[at] : V[at];
-    }
+uint indexOf(uint i, uint first, uint row0, uint rows) {
+    uint chunk = i * THREADS + gl_LocalInvocationIndex;
+    return (first + min(row0 + chunk / WIDTH, rows - 1)) * STORED + min(chunk % WIDTH, STORED - 1);
 }
 
-void stageTile(uint tile) {
-    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        if ((i + 1) * THREADS <= BN * WIDTH || chunk < BN * WIDTH)
-            tiles[tile + chunk / WIDTH * PITCH + chunk % WIDTH] = STORED == WIDTH || chunk % WIDTH < STORED ? next[i] : uvec4(0);
-    }
+void fetchQueries(uint head, uint query0) {
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) next[0][i] = Q[indexOf(i, head * M, query0, M)];
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) next[1][i] = Q[indexOf(i, head * M, query0 + BN, M)];
+}
+
+void fetchKeys(uint head, uint key0) {
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) next[0][i] = K[indexOf(i, head / sharing * N, key0, N)];
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) next[1][i] = V[indexOf(i, head / sharing * N, key0, N)];
+}
+
+void stageTiles() {
+    barrier(); // nobody reads the old tiles any more
+    [[unroll]] for (uint tile = 0; tile < 2; tile++)
+        [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
+            uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / WIDTH, column = chunk % WIDTH;
+            if ((i + 1) * THREADS <= BN * WIDTH || row < BN)
+                tiles[(tile * BN + row) * PITCH + column] = STORED == WIDTH || column < STORED ? next[tile][i] : uvec4(0);
+        }
 }
 
 // This thread's cells of each fragment. Each cell of `peak` and `total` holds the value for its row. They are
@@ -171,18 +181,17 @@ bool layoutsAgree() {
     return subgroupAll(same);
 }
 
+// Through both tiles into registers, where they stay. The first keys are on their way when this returns.
 void readQueries(uint head, uint query0) {
-    [[unroll]] for (uint first = 0; first < BM; first += BN) {
-        fetchTile(FROM_Q, head, query0 + first);
-        stageTile(TILE_K);
+    [[unroll]] for (uint first = 0; first < BM; first += 2 * BN) {
+        fetchQueries(head, query0 + first);
+        stageTiles();
+        if (first + 2 * BN >= BM && N > 0) fetchKeys(head, 0);
         barrier();
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
             uint row = gl_SubgroupID * WM + i * CM - first;
-            if (row < BN)
-                EACH_STEP(step)
-                    coopMatLoad(queries[i][step], tiles, TILE_K + row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+            if (row < 2 * BN) EACH_STEP(step) coopMatLoad(queries[i][step], tiles, row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
         }
-        barrier();
     }
 }
 
@@ -258,21 +267,14 @@ void addValues(bool sameLayout) {
     }
 }
 
-// While one of K and V is multiplied, the other is on its way.
-void attend(uint head, uint query0, bool sameLayout) {
-    uint own0 = query0 + gl_SubgroupID * WM, end = keysSeen(query0 + BM - 1);
-    if (end == 0) return;
-    fetchTile(FROM_K, head, 0);
-    [[dont_unroll]] for (uint key0 = 0; key0 < end; key0 += BN) {
-        stageTile(TILE_K);
-        fetchTile(FROM_V, head, key0);
+void addKeys(uint head, uint query0, uint first, uint end, bool masks, bool sameLayout) {
+    [[dont_unroll]] for (uint key0 = first; key0 < end; key0 += BN) {
+        stageTiles();
+        fetchKeys(head, key0 + BN);
         barrier();
         findScores();
-        if (MASK != 0 || key0 + BN > keysSeen(own0)) maskScores(head, own0, key0);
-        stageTile(TILE_V);
-        fetchTile(FROM_K, head, key0 + BN);
+        if (masks) maskScores(head, query0, key0);
         [[unroll]] for (uint i = 0; i < WM / CM; i++) checkPeaks(i);
-        barrier();
         addValues(sameLayout);
     }
 }
@@ -281,17 +283,27 @@ void attend(uint head, uint query0, bool sameLayout) {
 void storeSums(uint head, uint query0) {
     FragmentC place = places();
     [[unroll]] for (uint i = 0; i < WM / CM; i++)
-        EACH_STEP(step) EACH_CELL(e) {
-            uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
-            if (query < M && ((step + 1) * CN <= DIM || d < DIM))
-                O[(head * M + query) * ld + d] = INPUT(sums[i][step][e] / max(total[i][e], 1));
+        EACH_CELL(e) {
+            uint query = query0 + i * CM + uint(place[e]) / CN, column = uint(place[e]) % CN;
+            float share = 1 / max(total[i][e], 1);
+            if (query < M) EACH_STEP(step)
+                if ((step + 1) * CN <= DIM || step * CN + column < DIM)
+                    O[(head * M + query) * ld + step * CN + column] = INPUT(sums[i][step][e] * share);
         }
 }
 
+// Workgroups start in the order of their numbers. Late queries see the most keys, so within each stripe of
+// heads they go first, and the short ones fill the gaps at the end.
+uvec3 stripedGroup() {
+    uvec3 id = gl_WorkGroupID;
+    uint top = id.z / STRIPE * STRIPE, count = min(STRIPE, gl_NumWorkGroups.z - top);
+    uint turn = (id.z - top) * gl_NumWorkGroups.x + id.x;
+    return uvec3((M - 1) / BM - (firstGroup.x + turn / count), 0, firstGroup.z + top + turn % count);
+}
+
 void main() {
-    uvec3 group = firstGroup + gl_WorkGroupID;
-    // Late queries see the most keys, so they start first.
-    uint head = group.z, query0 = ((M - 1) / BM - group.x) * BM;
+    uvec3 group = stripedGroup();
+    uint head = group.z, query0 = group.x * BM, own0 = query0 + gl_SubgroupID * WM;
     for (uint cell = gl_LocalInvocationIndex; cell < CM * CN; cell += THREADS) numbers[cell] = cell;
     readQueries(head, query0);
     if (places().length() != CELLS) return; // a device that holds cells twice: better no result than a wrong one
@@ -301,8 +313,13 @@ void main() {
         EACH_STEP(step) EACH_CELL(e) sums[i][step][e] = 0;
     }
 
-    // Two calls, so that each loop is compiled for its own answer.
-    if (DIRECT && layoutsAgree()) attend(head, query0, true);
-    else attend(head, query0, false);
-    storeSums(head, query0 + gl_SubgroupID * WM);
+    // Each call is a loop of its own, compiled without the tests that it does not need.
+    uint whole = MASK == 0 ? keysSeen(query0) / BN * BN : 0, end = keysSeen(query0 + BM - 1);
+    if (DIRECT && layoutsAgree()) {
+        if (MASK == 0) addKeys(head, own0, 0, whole, false, true);
+        addKeys(head, own0, whole, end, true, true);
+    } else {
+        addKeys(head, own0, 0, end, true, false);
+    }
+    storeSums(head, own0);
 }
