@@ -133,8 +133,8 @@ void stageTiles() {
     [[unroll]] for (uint tile = 0; tile < 2; tile++)
         [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
             uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / WIDTH, column = chunk % WIDTH;
-            if ((i + 1) * THREADS <= BN * WIDTH || row < BN)
-                tiles[(tile * BN + row) * PITCH + column] = STORED == WIDTH || column < STORED ? next[tile][i] : uvec4(0);
+            uvec4 values = STORED == WIDTH || column < STORED ? next[tile][i] : uvec4(0);
+            if ((i + 1) * THREADS <= BN * WIDTH || row < BN) tiles[(tile * BN + row) * PITCH + column] = values;
         }
 }
 
@@ -190,7 +190,8 @@ void readQueries(uint head, uint query0) {
         barrier();
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
             uint row = gl_SubgroupID * WM + i * CM - first;
-            if (row < 2 * BN) EACH_STEP(step) coopMatLoad(queries[i][step], tiles, row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+            if (row < 2 * BN)
+                EACH_STEP(step) coopMatLoad(queries[i][step], tiles, row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
         }
     }
 }
@@ -270,9 +271,9 @@ void addValues(bool sameLayout) {
 void addKeys(uint head, uint query0, uint first, uint end, bool masks, bool sameLayout) {
     [[dont_unroll]] for (uint key0 = first; key0 < end; key0 += BN) {
         stageTiles();
-        fetchKeys(head, key0 + BN);
         barrier();
         findScores();
+        fetchKeys(head, key0 + BN);
         if (masks) maskScores(head, query0, key0);
         [[unroll]] for (uint i = 0; i < WM / CM; i++) checkPeaks(i);
         addValues(sameLayout);
@@ -296,7 +297,8 @@ void storeSums(uint head, uint query0) {
 // heads they go first, and the short ones fill the gaps at the end.
 uvec3 stripedGroup() {
     uvec3 id = gl_WorkGroupID;
-    uint top = id.z / STRIPE * STRIPE, count = min(STRIPE, gl_NumWorkGroups.z - top);
+    uint spare = gl_NumWorkGroups.z % STRIPE; // a short stripe goes first
+    uint top = id.z < spare ? 0 : id.z - (id.z - spare) % STRIPE, count = id.z < spare ? spare : STRIPE;
     uint turn = (id.z - top) * gl_NumWorkGroups.x + id.x;
     return uvec3((M - 1) / BM - (firstGroup.x + turn / count), 0, firstGroup.z + top + turn % count);
 }

@@ -1,0 +1,113 @@
+import pytest
+
+from harness.backends.vulkan import bridge
+from harness.definitions.block import PRODUCTS, SUBMITS, Block
+from harness.definitions.case import Case
+from harness.definitions.header import with_op
+from harness.definitions.precision import PRECISIONS
+from harness.workflows import catalog, tables
+from harness.workflows.blocks import block_tasks
+from harness.workflows.sweep import Sweep
+from tests.support import BROKEN, MACHINE, available, made_up_row
+
+SMALL = (19, 64, "--heads", 2)
+
+
+def own(rows):
+    return [row for row in rows if row["kind"] == "gpu"]
+
+
+@pytest.mark.parametrize(
+    ("gemm", "attention", "dtype", "narrows"),
+    [
+        ("tiled", "naive", "f16", True),  # it cannot fuse GELU
+        ("pipelined", "flash", "f32", False),
+        ("split_k", "flash_coopmat", "f32", True),
+        ("coopmat_tiled", "decode", "f16", True),
+    ],
+)
+def test_any_rungs_make_a_right_block_with_a_time_for_each_step(cli, gemm, attention, dtype, narrows):
+    available(gemm), available(f"attention/{attention}")
+    (row,) = own(cli("block", *SMALL, "--causal", "--gemm", gemm, "--attention", attention, "--json").rows)
+    assert (row["rung"], row["status"], row["dtype"]) == (f"block/{gemm}+{attention}", "ok", dtype)
+    assert {*PRODUCTS, *SUBMITS, "attention", "norm1"} <= row["extras"].keys()
+    assert ("narrow" in row["extras"]) == narrows
+    assert min(row["extras"].values()) > 0
+
+
+def test_it_is_stored_and_shown_step_by_step(cli):
+    arguments = (*SMALL, "--gemm", "naive", "tiled", "--attention", "naive")
+    assert "survives" in cli("block", *arguments).out
+    assert [row["cached"] for row in own(cli("block", *arguments, "--json").rows)] == [True, True]
+
+
+def test_a_replay_is_one_submit_with_no_recording_and_no_upload(monkeypatch):
+    task, _ = block_tasks(Sweep(MACHINE), (19, 64), {}, "f32", ["tiled"], ["naive"])
+    case, submits, run = Case(task.plan.problem), [], bridge.Program.run
+    with task.plan.load(case.buffers) as job:
+        monkeypatch.setattr(bridge.Program, "dispatch", None)
+        monkeypatch.setattr(bridge.Buffer, "write", None)
+        monkeypatch.setattr(bridge.Program, "run", lambda self: submits.append(run(self)))
+        for _ in range(3):
+            job.run()
+        assert (len(submits), case.verify(job.read).reason) == (3, "")
+
+
+@pytest.mark.parametrize("name", ["drops_last_term", "ignores_beta", "half_precision"])
+def test_a_wrong_gemm_makes_a_wrong_block(cli, name):
+    done = cli("block", *SMALL, "--gemm", BROKEN / f"{name}.comp", "--attention", "naive", "--json")
+    (row,) = own(done.rows)
+    assert (done.status, row["status"], row["seconds"], row["extras"]) == (1, "wrong", None, {})
+
+
+def test_a_wrong_attention_makes_a_wrong_block_even_in_f16(cli, tmp_path):
+    source = with_op(catalog.find("attention/naive").source, "attention")
+    (tmp_path / "mine.comp").write_text(source.replace("scale * sum", "1.05 * scale * sum"))
+    done = cli("block", *SMALL, "--gemm", "tiled", "--attention", "mine.comp", "--dtype", "f16")
+    assert (done.status, "first bad cell y" in done.out) == (1, True)
+
+
+def test_the_reference_is_what_pytorch_computes():
+    torch = pytest.importorskip("torch")
+    from harness.backends.peers._block import _bind
+
+    block = Block((19, 64), PRECISIONS["f32"], heads=2, causal=True)
+    given = [x.view(buffer) for x, buffer in zip(block.layouts, Case(block).buffers, strict=True)]
+    got = _bind(block, torch, *map(torch.from_numpy, given))().numpy()[None]
+    assert block.compare(block.reference(given), got, True).bad is None
+
+
+def test_survival_is_the_wholes_gain_over_the_products_gain():
+    slow = made_up_row(rung="block/slow", seconds=5.0, extras=dict.fromkeys(PRODUCTS, 1.0))
+    fast = made_up_row(rung="block/fast", seconds=3.0, extras=dict.fromkeys(PRODUCTS, 0.5))
+    assert [line[4:] for line in tables.survival([slow, fast], ()).lines] == [
+        ("1.00x", "1.00x", ""),
+        ("2.00x", "1.67x", "67%"),
+    ]
+
+
+def test_a_block_that_would_take_too_long_is_skipped(cli):
+    (row,) = own(
+        cli("block", 512, 512, "--gemm", "naive", "--attention", "naive", "--max-seconds", 0.01, "--json").rows
+    )
+    assert (row["status"], "--max-seconds" in row["reason"]) == ("skipped", True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("8 60", "multiple of 8"),
+        ("8 512 --heads 1", "up to 256"),
+        ("8 64 --heads 0", "one head"),
+        ("0 64", "one token"),
+        ("64", "T W"),
+        ("8 64 --gemm numpy", "not a shader"),
+        ("8 64 --attention coopmat", "not a shader for attention"),
+        ("8 64 --gemm tield", "'tiled'"),
+        ("8 64 --dtype int8", "f32, f16 or bf16"),
+        ("8 64 --gemm pipelined --dtype f16", "does not take f16"),
+        ("8 65536", "under 4 GiB"),
+    ],
+)
+def test_bad_input_is_refused(cli, arguments, words):
+    assert cli("block", *arguments.split()).refused(words)
