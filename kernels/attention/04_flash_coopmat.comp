@@ -283,14 +283,14 @@ void addKeys(uint head, uint query0, uint first, uint end, bool masks, bool same
 // A total is at least 1, unless the query sees no key.
 void storeSums(uint head, uint query0) {
     FragmentC place = places();
-    [[unroll]] for (uint i = 0; i < WM / CM; i++)
-        EACH_CELL(e) {
-            uint query = query0 + i * CM + uint(place[e]) / CN, column = uint(place[e]) % CN;
-            float share = 1 / max(total[i][e], 1);
-            if (query < M) EACH_STEP(step)
-                if ((step + 1) * CN <= DIM || step * CN + column < DIM)
-                    O[(head * M + query) * ld + step * CN + column] = INPUT(sums[i][step][e] * share);
+    [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+        EACH_CELL(e) total[i][e] = 1 / max(total[i][e], 1);
+        EACH_STEP(step) EACH_CELL(e) {
+            uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
+            if (query < M && ((step + 1) * CN <= DIM || d < DIM))
+                O[(head * M + query) * ld + d] = INPUT(sums[i][step][e] * total[i][e]);
         }
+    }
 }
 
 // Workgroups start in the order of their numbers. Late queries see the most keys, so within each stripe of
@@ -315,13 +315,11 @@ void main() {
         EACH_STEP(step) EACH_CELL(e) sums[i][step][e] = 0;
     }
 
-    // Each call is a loop of its own, compiled without the tests that it does not need.
+    // The tiles that every query sees whole get a loop of their own, compiled without any test.
     uint whole = MASK == 0 ? keysSeen(query0) / BN * BN : 0, end = keysSeen(query0 + BM - 1);
-    if (DIRECT && layoutsAgree()) {
-        if (MASK == 0) addKeys(head, own0, 0, whole, false, true);
-        addKeys(head, own0, whole, end, true, true);
-    } else {
-        addKeys(head, own0, 0, end, true, false);
-    }
+    bool sameLayout = DIRECT && layoutsAgree();
+    if (!sameLayout) whole = 0;
+    if (DIRECT && MASK == 0) addKeys(head, own0, 0, whole, false, true);
+    addKeys(head, own0, whole, end, true, sameLayout);
     storeSums(head, own0);
 }
