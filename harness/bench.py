@@ -19,7 +19,7 @@ def configure(parser: Parser) -> None:
     options.add_machine(parser)
     options.add_timing(parser)
     options.add_store(parser)
-    parser.add_argument("--plots", type=Path, default=Path("plots"), metavar="DIR", help="default: plots")
+    options.add_plots(parser)
     parser.add_argument("--export", type=Path, metavar="FILE", help="also write the rows to a .csv or .json file")
     parser.add_argument("--only", action="store_true", help="leave out the CPU rungs and peers not named")
     parser.add_argument("--interleave", action="store_true", help="time the rungs in turn, for a noisy machine")
@@ -34,8 +34,6 @@ def run(args: Arguments) -> int:
         entries = catalog.listing(named or catalog.shipped(args.op and op.op), machine, args.dtype)
         (output.print_json if args.json else output.print_listing)(entries)
         return 0
-    if args.plots.exists() and not args.plots.is_dir():
-        raise BadInput(f"{args.plots}: plots go in a folder, and this is a file")
     if args.export:
         frames.require_format(args.export)
     if settings and not named:

@@ -7,7 +7,7 @@ from harness.console.command import Arguments, Parser, execute
 from harness.definitions.ops.attention import USUAL_HEAD_SIZE
 from harness.definitions.shapes import parse_size
 from harness.definitions.store import Store
-from harness.workflows import tables
+from harness.workflows import plots, tables
 from harness.workflows.blocks import block_tasks
 from harness.workflows.summary import records
 from harness.workflows.sweep import Sweep
@@ -26,6 +26,7 @@ def configure(parser: Parser) -> None:
     options.add_machine(parser)
     options.add_max_seconds(parser)
     options.add_store(parser)
+    options.add_plots(parser)
 
 
 def run(args: Arguments) -> int:
@@ -45,6 +46,10 @@ def run(args: Arguments) -> int:
             for table in (tables.steps, tables.survival)[: len(profiled)]:
                 print()
                 output.print_table(*table(profiled, ()))
+    if drawn := [row for row in rows if row.ok]:
+        path = plots.save(plots.steps_plot, drawn, args.plots / "block-steps.png")
+        if not args.json:
+            print("plot:", path)
     return output.exit_status(rows)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.console import options
 from harness.console.command import Arguments, Parser, execute
-from harness.definitions.store import read_rows
+from harness.definitions.store import read_facts, read_rows
 from harness.errors import BadInput
 from harness.workflows.pages import regenerated
 
@@ -19,9 +19,9 @@ def configure(parser: Parser) -> None:
 def run(args: Arguments) -> int:
     if not args.docs.is_dir():
         raise BadInput(f"{args.docs}: no such folder")
-    rows = read_rows(args.results)
+    rows, devices = read_rows(args.results), read_facts(args.results)
     pages = [*args.docs.parent.glob("README.md"), *sorted(args.docs.glob("*.md"))]
-    texts = {page: regenerated(page, rows, draw=not args.check) for page in pages}
+    texts = {page: regenerated(page, rows, devices, draw=not args.check) for page in pages}
     changed = [page for page, text in texts.items() if text != page.read_text(encoding="utf-8-sig")]
     for page in changed:
         print(f"{page} is out of date" if args.check else f"Rewrote {page}")

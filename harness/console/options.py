@@ -74,6 +74,16 @@ def add_store(parser: Parser) -> None:
     parser.add_argument("--force", action="store_true", help="measure again what is already stored")
 
 
+def _plots_folder(text: str) -> Path:
+    if Path(text).exists() and not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text}: plots go in a folder, and this is a file")
+    return Path(text)
+
+
+def add_plots(parser: Parser) -> None:
+    parser.add_argument("--plots", type=_plots_folder, default="plots", metavar="DIR", help="default: plots")
+
+
 def add_one_problem(parser: Parser, default: Sequence[str] = ()) -> None:
     parser.add_argument("rung", metavar="RUNG", help=RUNG_HELP)
     axes = "; ".join(f"{' '.join(op.axes)} for {name}" for name, op in all_ops().items())

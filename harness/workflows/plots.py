@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.definitions.block import PRODUCTS, SUBMITS
+from harness.definitions.ops import all_ops
 from harness.definitions.precision import PRECISIONS
 from harness.definitions.probes import CEILING
 from harness.definitions.problem import ceil_div
 from harness.definitions.rows import Row
 from harness.definitions.rungs import digest
-from harness.definitions.units import rate
-from harness.workflows.summary import grouped, roof, shares, speed, unit_of
+from harness.definitions.units import problem_label, rate
+from harness.workflows.summary import common_options, grouped, roof, shares, short_labels, speed, unit_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,11 +61,13 @@ def _problems(rows: Sequence[Row]) -> dict[str, Row]:
 
 
 def _problem_axis(axes: "Axes", problems: dict[str, Row]) -> None:
-    cubes = all(len(set(row.shape)) == 1 and not row.options for row in problems.values())
-    labels = [f"{row.shape[0]}" if cubes else label for label, row in problems.items()]
+    rows = list(problems.values())
+    labels = short_labels(rows)
+    cubes = all(map(str.isdigit, labels))
     slanted = not cubes or len(labels) > 7
     axes.set_xticks(range(len(labels)), labels, rotation=40 * slanted, ha="right" if slanted else "center")
-    axes.set_xlabel("size (elements along each axis)" if cubes else "shape")
+    names = " x ".join(all_ops()[rows[0].op].axes) if rows[0].op in all_ops() else "shape"
+    axes.set_xlabel(("size (elements along each axis)" if cubes else names) + problem_label((), common_options(rows)))
     axes.set_yscale("log")
     axes.grid(alpha=0.3)
 
@@ -123,7 +127,8 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
         group.sort(key=lambda row: (row.device_kind == "cpu", row.kind == "peer", not row.step, row.step))
         bars = axes.barh(range(len(group)), list(map(speed, group)), color=[_style(row)["color"] for row in group])
         notes = [
-            rate(speed(row)) + (f"  ({share.ratio:.0%} of {share.peer})" if share and share.peer != row.rung else "")
+            rate(speed(row))
+            + (f"  ({share.ratio:.0%} of {share.peer.rpartition('/')[2]})" if share and share.peer != row.rung else "")
             for row, share in zip(group, shares(group), strict=True)
         ]
         axes.bar_label(bars, notes, padding=4, fontsize=8)
@@ -204,6 +209,27 @@ def roofline_plot(rows: Sequence[Row]) -> "Figure":
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)
         axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
+def steps_plot(rows: Sequence[Row]) -> "Figure":
+    """A bar for each network. One that was not timed step by step is all of a piece."""
+    figure = _figure(f"Where does a block's time go at {rows[0].problem}?", rows, 9, 2.2 + 0.45 * len(rows))
+    axes = figure.subplots()
+
+    def parts(row: Row) -> list[float]:
+        products, attention = sum(row.extras.get(name, 0) for name in PRODUCTS), row.extras.get("attention", 0)
+        every = sum(seconds for name, seconds in row.extras.items() if name not in SUBMITS)
+        return [1e3 * x for x in (products, attention, every - products - attention, 0 if every else row.seconds or 0)]
+
+    kinds = {"products": "#0072B2", "attention": "#E69F00", "norms and copies": "#009E73", "not split": "#555555"}
+    for index, (label, colour) in enumerate(kinds.items()):
+        if any(widths := [parts(row)[index] for row in rows]):
+            axes.barh(range(len(rows)), widths, left=[sum(parts(x)[:index]) for x in rows], color=colour, label=label)
+    axes.set_yticks(range(len(rows)), [f"{row.rung.partition('/')[2]}, {row.dtype}" for row in rows])
+    axes.set(xlabel="milliseconds", ylim=(len(rows) - 0.4, -0.6))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(fontsize=8)
     return figure
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from harness.definitions.ops import all_ops
 from harness.definitions.probes import BANDWIDTHS
 from harness.definitions.rows import Row
+from harness.definitions.units import problem_label
 
 UNITS = {"gflops": "GFLOP/s", "gbps": "GB/s"}
 
@@ -36,6 +37,12 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Ro
 def common_options(rows: Sequence[Row]) -> dict[str, Any]:
     """Those that all the rows have."""
     return {k: v for row in rows[:1] for k, v in row.options.items() if all(x.options.get(k) == v for x in rows)}
+
+
+def short_labels(rows: Sequence[Row]) -> list[str]:
+    """Of their problems, without the options that all share; one size stands for a cube, if all are cubes."""
+    common, cubes = common_options(rows), all(len(set(row.shape)) == 1 for row in rows)
+    return [problem_label(row.shape[:1] if cubes else row.shape, row.options, common) for row in rows]
 
 
 def identity(row: Row) -> tuple[object, ...]:

@@ -1,16 +1,17 @@
 """Rows as tables. Each function takes the rows and their devices' ceilings."""
 
+import itertools
 import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.definitions.block import PRODUCTS, SUBMITS
 from harness.definitions.probes import CEILING
 from harness.definitions.rows import Row
 from harness.definitions.timing import STEADY
-from harness.definitions.units import duration, problem_label, rate
-from harness.workflows.summary import Share, common_options, roof, shares, speed, unit_of
+from harness.definitions.units import byte_size, duration, problem_label, rate
+from harness.workflows.summary import Share, common_options, grouped, roof, shares, short_labels, speed, unit_of
 
 
 class Table(NamedTuple):
@@ -52,7 +53,7 @@ def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
 def by_size(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """A line for each rung, and a column for each problem."""
     problems = {row.problem: row for row in rows}
-    heads = [str(x.shape[0]) if len(set(x.shape)) == 1 and not x.options else x.problem for x in problems.values()]
+    heads = short_labels(list(problems.values()))
     cells = {(row.rung, row.dtype, row.problem): rate(speed(row)) + "\N{DAGGER}" * row.tuned for row in rows}
     series = dict.fromkeys((row.rung, row.dtype) for row in rows)
     lines = ((*each, *(cells.get((*each, problem), "") for problem in problems)) for each in series)
@@ -98,20 +99,83 @@ def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     return Table(("rung", "peer", "CPU model", "threads", "size", "G(FL)OP/s", "peer", "share"), lines, 2)
 
 
+def _told_apart(rows: Sequence[Row]) -> list[str]:
+    """Each row's rung, with whatever its problem does not share with the others of its op."""
+    peers = grouped(rows, lambda row: row.op)
+
+    def name(row: Row) -> str:
+        shape = row.shape if any(each.shape != row.shape for each in peers[row.op]) else ()
+        problem = "" if row.op == CEILING else problem_label(shape, row.options, common_options(peers[row.op]))
+        return f"{_name(row).rpartition('/')[2]} {problem.strip()}".strip()
+
+    return list(map(name, rows))
+
+
 def variants(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
-    """A line for each row, with the options that not all of them have."""
-    common, extras = common_options(rows), dict.fromkeys(name for row in rows for name in row.extras)
+    """A line for each row."""
+    extras = dict.fromkeys(name for row in rows for name in row.extras)
     lines = (
         (
-            row.rung.rpartition("/")[2] + ("" if row.op == CEILING else problem_label((), row.options, common)),
+            name,
             row.dtype,
             f"{rate(speed(row))} {unit_of(row)}",
             duration(row.seconds or 0),
-            *(f"{row.extras[name]:.1e}" if name in row.extras else "" for name in extras),
+            *(f"{row.extras[extra]:.1e}" if extra in row.extras else "" for extra in extras),
         )
-        for row in rows
+        for name, row in zip(_told_apart(rows), rows, strict=True)
     )
     return Table(("what", "type", "speed", "time", *extras), lines, 2)
+
+
+def gains(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """Each row against the one before it, problem by problem."""
+
+    def change(old: Row, new: Row, name: str, form: Callable[[Any], str]) -> str:
+        return " to ".join(dict.fromkeys(form(row.resources[name]) for row in (old, new) if name in row.resources))
+
+    groups = grouped(rows, lambda row: row.problem)
+    pairs = [pair for group in groups.values() for pair in itertools.pairwise(group)]
+    lines = [
+        (
+            " to ".join(_name(row).rpartition("/")[2] for row in pair),
+            pair[1].problem,
+            f"{rate((pair[0].seconds or 0) / (pair[1].seconds or 1))}x",
+            change(*pair, "registers", str),
+            change(*pair, "shared_bytes", byte_size),
+        )
+        for pair in pairs
+    ]
+    shown = 5 if any(line[3] for line in lines) else 3
+    columns = ("step", "problem", "speed-up", "registers", "shared memory")
+    return Table(columns[:shown], [line[:shown] for line in lines], 2)
+
+
+def bandwidth(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """The least traffic over the time, against what global memory can deliver."""
+    most = next(filter(None, (roof(row, ceilings) for row in rows)), None)
+    lines = (
+        (
+            name,
+            row.dtype,
+            duration(row.seconds or 0),
+            rate(row.gbps or 0),
+            f"{(row.gbps or 0) / most.gbps:.0%}" if most else "",
+        )
+        for name, row in zip(_told_apart(rows), rows, strict=True)
+    )
+    return Table(("what", "type", "time", "GB/s", "of the ceiling"), lines, 2)
+
+
+def memory(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """All that a shader's buffers take on the device, against its inputs and output."""
+    lines = []
+    for name, row in zip(_told_apart(rows), rows, strict=True):
+        if held := int(row.resources.get("buffer_bytes", 0)):
+            least = (row.gbps or 0) * (row.seconds or 0) * 1e9
+            lines.append(
+                (name, row.dtype, rate(speed(row)), byte_size(least), byte_size(held), f"{held / least - 1:.0%}")
+            )
+    return Table(("what", "type", unit_of(rows[0]), "inputs and output", "all buffers", "more"), lines, 2)
 
 
 def steps(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
@@ -147,5 +211,6 @@ def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
 
 
 TABLES: dict[str, Callable[[Sequence[Row], Sequence[Row]], Table]] = {
-    each.__name__: each for each in (ladder, by_size, best, beside_peers, variants, steps, survival, limits)
+    each.__name__: each
+    for each in (ladder, by_size, best, beside_peers, variants, gains, bandwidth, memory, steps, survival, limits)
 }

@@ -1,0 +1,51 @@
+"""Tables of what the devices in a results folder offer, from their device.json."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from harness.definitions.units import byte_size
+from harness.workflows.tables import Table
+
+Facts = Sequence[Mapping[str, Any]]
+
+
+def _vulkan(devices: Facts) -> Facts:
+    return [each for each in devices if each["kind"] != "cpu"]
+
+
+def types(devices: Facts) -> Table:
+    lines = [
+        (
+            each["name"],
+            name,
+            *("yes" if x[use] else "no" for use in ("store", "compute")),
+            ", ".join(x["matrix"]) or "no",
+        )
+        for each in _vulkan(devices)
+        for name, x in each["types"].items()
+    ]
+    return Table(("device", "type", "store", "compute", "matrix units (MxNxK)"), lines, 5)
+
+
+def limits(devices: Facts) -> Table:
+    cells: dict[str, Callable[[Mapping[str, Any]], str]] = {
+        "kind": lambda x: x["kind"],
+        "driver": lambda x: f"{x['driver']}, Vulkan {x['vulkan'][0]}.{x['vulkan'][1]}",
+        "memory": lambda x: byte_size(max(heap["bytes"] for heap in x["heaps"] if heap["device_local"])),
+        "largest buffer": lambda x: byte_size(x["max_buffer_bytes"]),
+        "shared memory": lambda x: byte_size(x["max_shared_bytes"]),
+        "threads in a workgroup": lambda x: str(x["max_invocations"]),
+        "subgroup size": lambda x: " to ".join(map(str, sorted({x["min_subgroup_size"], x["max_subgroup_size"]}))),
+        "grid": lambda x: " x ".join(map(str, x["max_grid"])),
+    }
+    gpus = _vulkan(devices)
+    lines = [(name, *map(cell, gpus)) for name, cell in cells.items()]
+    return Table(("", *(each["name"] for each in gpus)), lines, 1 + len(gpus))
+
+
+def processors(devices: Facts) -> Table:
+    lines = [(each["name"], ", ".join(each["instruction_sets"])) for each in devices if each["kind"] == "cpu"]
+    return Table(("CPU", "instruction sets"), lines, 2)
+
+
+CAPABILITIES: dict[str, Callable[[Facts], Table]] = {each.__name__: each for each in (types, limits, processors)}
