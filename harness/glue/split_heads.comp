@@ -23,7 +23,7 @@ void main() {
     uint q = (firstGroup.x + gl_WorkGroupID.x) * 128 + gl_LocalInvocationIndex, token = firstGroup.y + gl_WorkGroupID.y;
     if (q >= quads) return;
     uint from = token * 3 * quads + q, to = (q / headQuads * tokens + token) * headQuads + q % headQuads;
-    Q[to] = TARGET(source[from]);
-    K[to] = TARGET(source[from + quads]);
-    V[to] = TARGET(source[from + 2 * quads]);
+    Q[to] = TARGET(vec4(source[from]));
+    K[to] = TARGET(vec4(source[from + quads]));
+    V[to] = TARGET(vec4(source[from + 2 * quads]));
 }

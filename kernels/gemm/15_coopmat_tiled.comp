@@ -13,7 +13,7 @@ constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "
                "WM * WN <= 256 * SUBGROUP_SIZE", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
                "CM * PATCH % (4 * SUBGROUP_SIZE) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0",
-               "1 <= UNROLL <= 8", "COVER <= 4", "STRIPE > 0"]
+               "1 <= UNROLL <= 8", "COVER <= 4", "STRIPE > 0", "FUSED or not NARROW"]
 fallbacks = [{ BK = 64 }, { BM = 32, BN = 32, BK = 16, WM = 16, WN = 16 },
              { BM = 64, BN = 64, WM = 32, WN = 32 }, { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 },
              { BM = 64, BN = 32, WM = 32, WN = 32 }]
@@ -49,6 +49,11 @@ STRIPE = [1, 4, 8, 16]
 #else
 #define Quad vec4
 #endif
+#ifdef DTYPE_bf16
+#define NarrowQuad bf16vec4
+#else
+#define NarrowQuad f16vec4
+#endif
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
@@ -73,6 +78,7 @@ layout(constant_id = 20) const bool BIAS = false;
 layout(constant_id = 21) const uint ACTIVATION = 0;
 layout(constant_id = 22) const bool FUSED = true; // false leaves those two to a pass of their own, to compare
 layout(constant_id = 23) const uint PASS = 0;
+layout(constant_id = 24) const bool NARROW = false; // C has the input type
 const uint SUBGROUPS = (BM / WM) * (BN / WN), THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = BK / CK;
 
 // Tiles keep the order that they have in global memory: ROWS stored rows of WIDTH chunks.
@@ -83,6 +89,7 @@ const uint CHUNKS_A = ROWS_A * WIDTH_A / THREADS, CHUNKS_B = ROWS_B * WIDTH_B / 
 layout(binding = 0) readonly buffer BufferA { uvec4 A[]; };
 layout(binding = 1) readonly buffer BufferB { uvec4 B[]; };
 layout(binding = 2) buffer BufferC { Quad C[]; };
+layout(binding = 2) buffer BufferNarrowC { NarrowQuad narrowC[]; };
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;               // where this dispatch starts, when a large grid is split
     uint M, N, K;                   // C is M x N, and each cell sums K terms
@@ -124,10 +131,13 @@ uint indexC(uint batch, uint row, uint col) { return batch * (strideC / 4) + row
 
 void writeQuad(uint quad, uint col, Quad cells) {
     if (!EDGES || col + 4 <= N) {
-        C[quad] = cells;
+        if (NARROW) narrowC[quad] = NarrowQuad(cells);
+        else C[quad] = cells;
     } else {
-        [[unroll]] for (uint e = 0; e < 3; e++)
-            if (col + e < N) C[quad][e] = cells[e];
+        [[unroll]] for (uint e = 0; e < 3; e++) {
+            if (col + e < N && NARROW) narrowC[quad][e] = NarrowQuad(cells)[e];
+            if (col + e < N && !NARROW) C[quad][e] = cells[e];
+        }
     }
 }
 
@@ -135,7 +145,7 @@ void storeC(uint batch, uint row, uint col, Quad sums) {
     if (EDGES && (row >= M || col >= N)) return;
     uint quad = indexC(batch, row, col);
     Quad cells = alpha * sums;
-    if (beta != 0) cells += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
+    if (!NARROW && beta != 0) cells += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
     writeQuad(quad, col, FUSED ? finish(cells, col) : cells);
 }
 

@@ -18,20 +18,20 @@ def own(rows):
 
 
 @pytest.mark.parametrize(
-    ("gemm", "attention", "dtype", "narrows"),
+    ("gemm", "attention", "dtype", "activates"),
     [
         ("tiled", "naive", "f16", True),  # it cannot fuse GELU
         ("pipelined", "flash", "f32", False),
         ("split_k", "flash_coopmat", "f32", True),
-        ("coopmat_tiled", "decode", "f16", True),
+        ("coopmat_tiled", "decode", "f16", False),
     ],
 )
-def test_any_rungs_make_a_right_block_with_a_time_for_each_step(cli, gemm, attention, dtype, narrows):
+def test_any_rungs_make_a_right_block_with_a_time_for_each_step(cli, gemm, attention, dtype, activates):
     available(gemm), available(f"attention/{attention}")
     (row,) = own(cli("block", *SMALL, "--causal", "--gemm", gemm, "--attention", attention, "--json").rows)
     assert (row["rung"], row["status"], row["dtype"]) == (f"block/{gemm}+{attention}", "ok", dtype)
     assert {*PRODUCTS, *SUBMITS, "attention", "norm1"} <= row["extras"].keys()
-    assert ("narrow" in row["extras"]) == narrows
+    assert ("activate" in row["extras"]) == activates
     assert min(row["extras"].values()) > 0
 
 

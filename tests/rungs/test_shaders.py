@@ -13,7 +13,7 @@ from harness import toolchain
 from harness.definitions.case import Case
 from harness.errors import Unavailable
 from harness.workflows import catalog, conformance
-from tests.support import MACHINE, SHADERS, available, gemm_problem, needs_lavapipe, python, verdict
+from tests.support import MACHINE, SHADERS, available, gemm_problem, needs_lavapipe, own_copy, python, verdict
 
 EVERY_SHADER = [rung for rung in catalog.shipped() if rung.kind == "gpu"]
 OTHER_TYPES = [(rung.name, each.name) for rung in EVERY_SHADER for each in rung.header.types[1:] if rung.op == "gemm"]
@@ -92,6 +92,15 @@ def test_bias_and_activation_fused_or_in_a_pass_of_their_own(name, activation, f
     rung = available(name)
     problem = gemm_problem(35, 79, 19, rung.header.types[0].name, beta=1.3, bias=True, activation=activation)
     assert verdict(rung, problem, {"FUSED": fused}).reason == ""
+
+
+def test_a_narrow_c_is_rounded_once_and_still_checked(tmp_path):
+    rung, problem = available("coopmat_tiled"), gemm_problem(35, 79, 300, "f16", narrow=True, batch=2)
+    assert verdict(rung, problem).reason == ""
+    own_copy("coopmat_tiled", old="NarrowQuad(cells);", new="NarrowQuad(1.003 * cells);")
+    assert verdict(catalog.find("mine.comp"), problem).status == "wrong"
+    with pytest.raises(Unavailable, match="NARROW"):
+        MACHINE.plan(catalog.find("tiled"), problem)
 
 
 def test_split_k_adds_uneven_slices():

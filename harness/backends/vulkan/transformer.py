@@ -4,6 +4,7 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from harness.backends.base import Plan
 from harness.backends.vulkan import requirements
@@ -50,34 +51,38 @@ def plan_block(block: Block, gemm: Rung, attention: Rung, launch_for: LaunchFor,
         launch = glue(name, types, packed, [ceil_div(cols // 4, GLUE_THREADS), tokens])
         return Step(name.replace("_", " "), launch, buffers)
 
-    def product(name: str, a: str, c: str, n: int, k: int, beta: float = 0.0, fused: bool = False) -> Step:
-        activation = "gelu" if fused else "none"
-        problem = Gemm((tokens, n, k), block.precision, beta=beta, bias=fused, activation=activation)
-        return Step(name, launch_for(gemm, problem), (a, name, c, "bias", "scratch"))
+    def product(name: str, a: str, c: str, n: int, k: int, **options: Any) -> Step:
+        launch = launch_for(gemm, Gemm((tokens, n, k), block.precision, **options))
+        return Step(name, launch, (a, name, c, "bias", "scratch"))
 
+    # A rung that can finish its sums itself, GELU and rounding included, saves a trip through memory.
+    rounded = {"narrow": narrow != "f32"}
     try:
-        up, fused = product("up", "rows", "sums", hidden, width, fused=True), True
+        qkv, of_qkv = product("qkv", "rows", "hidden", 3 * width, width, **rounded), narrow
+        up = [product("up", "rows", "hidden", hidden, width, bias=True, activation="gelu", **rounded)]
     except Unavailable:
-        up, fused = product("up", "rows", "sums", hidden, width), False
-    ready = fused and narrow == "f32"  # the sums can be the next product's input as they are
+        qkv, of_qkv = product("qkv", "rows", "sums", 3 * width, width), "f32"
+        up = [
+            product("up", "rows", "sums", hidden, width),
+            by_quads("activate", ("f32", narrow), hidden, [], "sums", "hidden", "bias"),
+        ]
 
     heads = (width // block.heads // 4, tokens)
     steps = [
         norm("norm1", "x", narrow),
-        product("qkv", "rows", "sums", 3 * width, width),
-        by_quads("split_heads", ("f32", of_heads), width, heads, "sums", "Q", "K", "V"),
+        qkv,
+        by_quads("split_heads", (of_qkv, of_heads), width, heads, qkv.buffers[2], "Q", "K", "V"),
         Step("attention", launch_for(attention, block.attention), ("Q", "K", "V", "O", "bias", "scratch")),  # no mask
         by_quads("merge_heads", (of_heads, narrow), width, heads, "O", "rows"),
         product("projection", "rows", "y", width, width, beta=1.0),  # beta adds the residual
         norm("norm2", "y", "f32"),
-        up,
-        *([] if ready else [by_quads("narrow", ("f32", narrow), hidden, [not fused], "sums", "hidden", "bias")]),
-        product("down", "sums" if ready else "hidden", "y", width, hidden, beta=1.0),
+        *up,
+        product("down", "hidden", "y", width, hidden, beta=1.0),
     ]
     between = [
         Layout("rows", narrow, 1, tokens, width),
-        Layout("sums", "f32", 1, tokens, hidden),
-        Layout("hidden", narrow, 1, 0 if ready else tokens, hidden),
+        Layout("sums", "f32", 1, tokens if len(up) > 1 else 0, hidden),
+        Layout("hidden", narrow, 1, tokens, hidden),
         *block.attention.layouts,
     ]
     scratch = max(16, *(step.launch.scratch_bytes for step in steps))

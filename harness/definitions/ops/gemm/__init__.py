@@ -39,6 +39,7 @@ class Gemm(Problem):
     shared_b: bool = False
     bias: bool = False
     activation: str = "none"
+    narrow: bool = False  # C has the 16-bit input type, and not the sums'
     fill: str = "random"  # which test values A and B get
 
     @classmethod
@@ -61,6 +62,8 @@ class Gemm(Problem):
             raise Unavailable(objection)
 
     def _objection(self) -> str:
+        if self.narrow and (self.precision.input_bytes != 2 or self.beta):
+            return "a narrow C needs 16-bit inputs, and beta 0"
         if not self.precision.is_integer:
             return "highest and lowest are fills for integers" if self.fill in ("highest", "lowest") else ""
         if self.alpha != 1 or self.beta not in (0, 1) or self.fused_option():
@@ -77,7 +80,7 @@ class Gemm(Problem):
         matrices = (
             Layout("A", self.precision.a, self.batch, m, k, self.trans_a),
             Layout("B", self.precision.b, 1 if self.shared_b else self.batch, k, n, self.trans_b),
-            Layout("C", self.precision.sum, self.batch, m, n),
+            Layout("C", self.precision.a if self.narrow else self.precision.sum, self.batch, m, n),
         )
         return (*matrices, Layout("bias", self.precision.sum, 1, 1, n)) if self.bias else matrices
 
@@ -113,11 +116,11 @@ class Gemm(Problem):
         return super().variables() | {"K": self.depth, "BATCH": self.batch}
 
     def switches(self) -> dict[str, int]:
-        activation = ACTIVATIONS.index(self.activation)
-        return {"TRANS_A": self.trans_a, "TRANS_B": self.trans_b, "BIAS": self.bias, "ACTIVATION": activation}
+        fused = {"BIAS": self.bias, "ACTIVATION": ACTIVATIONS.index(self.activation), "NARROW": self.narrow}
+        return {"TRANS_A": self.trans_a, "TRANS_B": self.trans_b, **fused}
 
     def fused_option(self) -> str:
-        return "bias" if self.bias else "activation" if self.activation != "none" else ""
+        return "bias" if self.bias else "activation" if self.activation != "none" else "narrow C" * self.narrow
 
     def grid(self, tile: Sequence[int]) -> tuple[int, int, int]:
         if len(tile) != 2:

@@ -45,7 +45,7 @@ def _mistakes(product: Product, index: int, rows: Array, cols: Array) -> Iterato
 
 
 def explain(product: Product, got: Array, bad: Array) -> str:
-    if product.bias is not None or product.activation != "none":
+    if not product.is_plain:
         return ""
     index = int(bad.any(axis=(1, 2)).argmax())
     bad_rows = np.flatnonzero(bad[index].any(axis=1))

@@ -8,10 +8,11 @@ never fails a cell: it only chooses which rows are computed in full.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from harness.definitions.precision import Array
+from harness.definitions.precision import Array, float_limits
 from harness.definitions.problem import Comparison, ceil_div
 
 LIMIT = 16.0
@@ -38,7 +39,17 @@ class Product:
 
     @property
     def eps(self) -> float:
-        return 0.0 if self.c.dtype.kind == "i" else float(np.finfo(self.c.dtype).eps)
+        """Of the sums."""
+        return 0.0 if self.c.dtype.kind == "i" else float(np.finfo(self.sums).eps)
+
+    @property
+    def sums(self) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self.c.itemsize == 2 else self.c.dtype
+
+    @property
+    def is_plain(self) -> bool:
+        """Nothing happens to the sums that is not linear."""
+        return self.bias is None and self.activation == "none" and self.sums == self.c.dtype
 
     @property
     def limit(self) -> float:
@@ -95,9 +106,12 @@ class _Tally:
             block = slice(part.start, part.stop, part.step)
             for some, value, size in exact(product, batch, rows, block):
                 error = np.abs(self.got[batch, some, block] - value)
+                if product.sums != product.c.dtype:  # one last rounding, which may go either way or flush to zero
+                    eps, smallest = float_limits(product.c.dtype)
+                    error = np.maximum(error - np.where(np.abs(value) < smallest, smallest, eps * np.abs(value)), 0)
                 if product.eps:
                     # Below the smallest normal number a device may round coarsely, or flush to zero.
-                    error /= product.eps * size + np.finfo(product.c.dtype).smallest_normal
+                    error /= product.eps * size + np.finfo(product.sums).smallest_normal
                 worst = float(error.max(initial=0))
                 self.worst = max(self.worst, math.inf if math.isnan(worst) else worst)
                 if not worst <= product.limit:
@@ -146,9 +160,8 @@ def compare(product: Product, got: Array, exhaustive: bool) -> Comparison:
     count, m, n = got.shape
     k = product.a.shape[2]
     tally = _Tally(product, got)
-    linear = product.bias is None and product.activation == "none"
     with np.errstate(all="ignore"):
-        if not exhaustive and linear and m * n * k >= SCREEN_FROM_WORK and k >= SCREEN_FROM_DEPTH:
+        if not exhaustive and product.is_plain and m * n * k >= SCREEN_FROM_WORK and k >= SCREEN_FROM_DEPTH:
             random = np.random.default_rng()
             for index in range(count):
                 chosen: list[Array] = [

@@ -62,6 +62,8 @@ def _edges(precision: Precision, edges: Sequence[Iterable[int]]) -> Cases:
         yield (1, 1, 4), {"fill": fill}
     for activation, shape in itertools.product(("relu", "gelu"), ((35, 79, 19), whole)):
         yield shape, {"bias": True, "activation": activation, **scalars}
+    for shape in ((35, 79, 19), whole):
+        yield shape, {"narrow": True, "batch": 2}
 
     # Grids that must be split: a small one under a pretended limit, and two past the real one.
     yield (2 * whole[0] + 1, 2 * whole[1] + 1, 5), {"batch": 3, "max_groups": 2}

@@ -1,6 +1,5 @@
 #version 460
-// Rounds a product's sums to the next product's input type. For a gemm rung that cannot fuse them, it first
-// adds the bias and applies GELU.
+// For a gemm rung that cannot fuse them: the bias, GELU, and rounding to the next product's input type.
 #extension GL_EXT_bfloat16 : enable
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 
@@ -16,16 +15,12 @@ layout(binding = 2) readonly buffer Bias { vec4 bias[]; };
 layout(push_constant) uniform Step {
     uvec3 firstGroup;
     uint quads; // in a row
-    bool activates;
 };
 
 void main() {
     uint q = (firstGroup.x + gl_WorkGroupID.x) * 128 + gl_LocalInvocationIndex, token = firstGroup.y + gl_WorkGroupID.y;
     if (q >= quads) return;
-    vec4 cells = vec4(source[token * quads + q]);
-    if (activates) { // the tanh form, written with exp
-        cells += bias[q];
-        cells /= 1 + exp(min(-1.5957691216 * (cells + 0.044715 * cells * cells * cells), 80));
-    }
-    target[token * quads + q] = TARGET(cells);
+    vec4 cells = vec4(source[token * quads + q]) + bias[q];
+    vec4 twice = 1.5957691216 * (cells + 0.044715 * cells * cells * cells); // the tanh form, written with exp
+    target[token * quads + q] = TARGET(cells / (1 + exp(min(-twice, 80))));
 }
