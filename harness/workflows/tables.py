@@ -189,20 +189,17 @@ def steps(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
 
 
 def survival(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
-    """How much faster each block is than the slowest, in its products and as a whole."""
+    """From each block to the one with the next faster products: their gain, the whole's, and the share that is."""
 
     def products(row: Row) -> float:
         return sum(row.extras.get(name, 0) for name in PRODUCTS)
 
-    rows = [row for row in rows if products(row)]
     lines = []
-    for row in rows:
-        base = max(rows, key=products)
-        gain, whole = products(base) / products(row), (base.seconds or 0) / (row.seconds or 1)
+    for old, new in itertools.pairwise(sorted(filter(products, rows), key=products, reverse=True)):
+        gain, whole = products(old) / products(new), (old.seconds or 0) / (new.seconds or 1)
         kept = f"{(whole - 1) / (gain - 1):.0%}" if gain > 1 + 2 * STEADY else ""
-        times = (duration(products(row)), duration(row.seconds or 0))
-        lines.append((row.rung.rpartition("/")[2], row.dtype, *times, f"{gain:.2f}x", f"{whole:.2f}x", kept))
-    return Table(("block", "type", "products", "whole", "products gain", "whole gains", "survives"), lines, 2)
+        lines.append((*(row.rung.rpartition("/")[2] for row in (old, new)), f"{gain:.2f}x", f"{whole:.2f}x", kept))
+    return Table(("from", "to", "products", "whole block", "survives"), lines, 2)
 
 
 def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:

@@ -80,10 +80,7 @@ def test_the_reference_is_what_pytorch_computes():
 def test_survival_is_the_wholes_gain_over_the_products_gain():
     slow = made_up_row(rung="block/slow", seconds=5.0, extras=dict.fromkeys(PRODUCTS, 1.0))
     fast = made_up_row(rung="block/fast", seconds=3.0, extras=dict.fromkeys(PRODUCTS, 0.5))
-    assert [line[4:] for line in tables.survival([slow, fast], ()).lines] == [
-        ("1.00x", "1.00x", ""),
-        ("2.00x", "1.67x", "67%"),
-    ]
+    assert tables.survival([fast, slow], ()).lines == [("slow", "fast", "2.00x", "1.67x", "67%")]
 
 
 def test_a_block_that_would_take_too_long_is_skipped(cli):
