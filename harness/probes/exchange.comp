@@ -50,7 +50,8 @@ void main() {
                 subgroupBarrier();
             }
             [[unroll]] for (uint c = 0; c < CHAINS; c++)
-                own[c] = (SHUFFLE ? subgroupShuffleXor(own[c], apart) : take(c * 256 + (thread ^ apart))) + thread % 4 / apart;
+                own[c] = (SHUFFLE ? subgroupShuffleXor(own[c], apart) : take(c * 256 + (thread ^ apart)))
+                    + thread % 4 / apart;
             if (!SHUFFLE) subgroupBarrier();
         }
     SUM total = 0;

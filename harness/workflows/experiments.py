@@ -78,7 +78,7 @@ def _relative_error(plan: Plan, a: Array, b: Array, exact: Array) -> float:
 
 
 def precision(sweep: Sweep) -> Iterator[Task]:
-    """Speed against error, for the best shader in each type"""
+    """Speed against error, for the shader that the API picks in each type"""
     shape = m, n, k = _fitted(sweep, (4096,) * 3)
     random = np.random.default_rng(0)
     a, b = random.standard_normal((m, k)), random.standard_normal((n, k)).T

@@ -161,9 +161,10 @@ def _both_sides(rows: Sequence[Row]) -> list[list[Row]]:
 
 
 def latency_plot(rows: Sequence[Row]) -> "Figure":
-    groups, problems = _both_sides(rows), _problems(rows)
+    groups = _both_sides(rows)
     figure, panels = _panels("From which size does the GPU beat the CPU, transfers included?", groups)
     for axes, group in zip(panels, groups, strict=True):
+        problems = _problems(group)
         shaders = [row for row in group if row.kind == "gpu" and row.problem in problems]
         gpu = _least(shaders, "latency")
         cpu = _least((row for row in group if row.kind != "gpu" and row.problem in problems), "latency")
@@ -218,16 +219,18 @@ def steps_plot(rows: Sequence[Row]) -> "Figure":
     axes = figure.subplots()
 
     def parts(row: Row) -> list[float]:
+        """The whole's time, shared out as the steps took theirs."""
         products, attention = sum(row.extras.get(name, 0) for name in PRODUCTS), row.extras.get("attention", 0)
         every = sum(seconds for name, seconds in row.extras.items() if name not in SUBMITS)
-        return [1e3 * x for x in (products, attention, every - products - attention, 0 if every else row.seconds or 0)]
+        shares = (products, attention, every - products - attention, 0 if every else 1)
+        return [1e3 * (row.seconds or 0) * share / sum(shares) for share in shares]
 
     kinds = {"products": "#0072B2", "attention": "#E69F00", "norms and copies": "#009E73", "not split": "#555555"}
     for index, (label, colour) in enumerate(kinds.items()):
         if any(widths := [parts(row)[index] for row in rows]):
             axes.barh(range(len(rows)), widths, left=[sum(parts(x)[:index]) for x in rows], color=colour, label=label)
     axes.set_yticks(range(len(rows)), [f"{row.rung.partition('/')[2]}, {row.dtype}" for row in rows])
-    axes.set(xlabel="milliseconds", ylim=(len(rows) - 0.4, -0.6))
+    axes.set(xlabel="milliseconds", xlim=(0, 1.05 * max(sum(parts(row)) for row in rows)), ylim=(len(rows) - 0.4, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(fontsize=8)
     return figure

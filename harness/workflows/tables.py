@@ -137,7 +137,7 @@ def gains(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     pairs = [pair for group in groups.values() for pair in itertools.pairwise(group)]
     lines = [
         (
-            " to ".join(_name(row).rpartition("/")[2] for row in pair),
+            " to ".join(_name(row).rpartition("/")[2].removesuffix(" (CPU)") for row in pair),
             pair[1].problem,
             f"{rate((pair[0].seconds or 0) / (pair[1].seconds or 1))}x",
             change(*pair, "registers", str),

@@ -1,7 +1,7 @@
 #version 460
 // `naive` read two operands from global memory for each multiply-add. Its first and last passes are matrix
 // products, so they get the gemm ladder's cure: tiles in padded shared memory, vec4 loads, and 4 x 4 results
-// for each thread. A workgroup shares each row's softmax. The scores still cross global memory five times.
+// for each thread. A workgroup shares each row's softmax. The scores still cross global memory four times.
 /* toml
 summary = "The same three passes, with tiles, 4 x 4 results for each thread and vec4 loads"
 types = ["f32", "f16"]
@@ -113,7 +113,8 @@ void findScores(uint head, uint query0, uint key0, uint x, uint y) {
         [[unroll]] for (uint j = 0; j < 4; j++) {
             uint query = query0 + i * SIDE + y, key = key0 + j * SIDE + x;
             if (query < M && key / 4 < quadsInRow())
-                scores[(head * M + query) * quadsInRow() + key / 4][key % 4] = masked(scale * sums[i][j], head, query, key);
+                scores[(head * M + query) * quadsInRow() + key / 4][key % 4] =
+                    masked(scale * sums[i][j], head, query, key);
         }
 }
 
@@ -132,7 +133,8 @@ float combined(vec4 cells, bool largest) {
 }
 
 void softmax(uint head, uint query) {
-    uint first = (head * M + query) * quadsInRow() + gl_LocalInvocationIndex, end = (head * M + query + 1) * quadsInRow();
+    uint first = (head * M + query) * quadsInRow() + gl_LocalInvocationIndex,
+         end = (head * M + query + 1) * quadsInRow();
     vec4 peaks = vec4(LOWEST), totals = vec4(0);
     for (uint q = first; q < end; q += THREADS) peaks = max(peaks, scores[q]);
     float peak = combined(peaks, true);

@@ -104,8 +104,10 @@ uvec2 own(uint i, uint width) {
 vec4 nextQ[QUADS_Q], nextK[QUADS_K], nextV[QUADS_V];
 
 void fetchOperands(uint head, uint query0, uint key0, uint d0) {
-    [[unroll]] for (uint i = 0; i < QUADS_Q; i++) nextQ[i] = loadQ(head, query0 + own(i, BK / 4).x, d0 + own(i, BK / 4).y * 4);
-    [[unroll]] for (uint i = 0; i < QUADS_K; i++) nextK[i] = loadK(head, key0 + own(i, BK / 4).x, d0 + own(i, BK / 4).y * 4);
+    [[unroll]] for (uint i = 0; i < QUADS_Q; i++)
+        nextQ[i] = loadQ(head, query0 + own(i, BK / 4).x, d0 + own(i, BK / 4).y * 4);
+    [[unroll]] for (uint i = 0; i < QUADS_K; i++)
+        nextK[i] = loadK(head, key0 + own(i, BK / 4).x, d0 + own(i, BK / 4).y * 4);
 }
 
 void fetchValues(uint head, uint key0) {
@@ -144,7 +146,8 @@ void findScores(uint head, uint query0, uint key0) {
             uvec2 at = own(i, BK / 4);
             tiles[TILE_Q + at.x * PITCH + at.y] = d0 + at.y * 4 < D ? nextQ[i] : vec4(0);
         }
-        [[unroll]] for (uint i = 0; i < QUADS_K; i++) tiles[TILE_K + own(i, BK / 4).x * PITCH + own(i, BK / 4).y] = nextK[i];
+        [[unroll]] for (uint i = 0; i < QUADS_K; i++)
+            tiles[TILE_K + own(i, BK / 4).x * PITCH + own(i, BK / 4).y] = nextK[i];
         barrier();
         if (d0 + BK < D) fetchOperands(head, query0, key0, d0 + BK);
         for (uint quad = 0; quad < BK / 4; quad++)

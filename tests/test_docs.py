@@ -1,0 +1,107 @@
+"""The pages' commands and code run, their quotations are real, and their links lead somewhere."""
+
+import importlib
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.console.command import Parser
+from harness.workflows import catalog
+from tests.support import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STARTS = {"gemm-ladder ": "", "python -m harness.": "", "python bench.py": "bench"}
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^ *```(\w+)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [text for language, text in found if language in languages]
+
+
+def pages_with(*languages):
+    return pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, *languages)], ids=lambda page: page.name)
+
+
+def at_a_small_size(line):
+    line = line.removeprefix("./dev ")
+    (start,) = filter(line.startswith, STARTS)
+    words = shlex.split(STARTS[start] + line.removeprefix(start), comments=True)
+    words = [str(min(int(word), 32)) if word.isdigit() else word for word in words]
+    more = {
+        "bench": [] if "--sizes" in words else ["--sizes", "32"],
+        "tune": ["--budget", "0.1"],
+        "check": ["--sample", "20"],
+    }
+    return [*words, *more.get(words[0], [])]
+
+
+@pages_with("sh")
+def test_commands_work(page, cli):
+    for shader in blocks(page, "glsl"):
+        if shader.startswith("#version"):
+            Path(re.search(r"Save this as `(.*?)`", page.read_text())[1]).write_text(shader)
+    lines = [line for text in blocks(page, "sh") for line in text.splitlines() if not line.startswith("./dev pytest")]
+    for words in map(at_a_small_size, lines):
+        if words[0] == "ceilings":  # the validation layer has a false alarm on its matrix probe
+            assert python("-m", "harness.ceilings", GEMM_LADDER_VALIDATE="0").returncode == 0
+        else:
+            done = cli(*words)
+            assert done.status == 0, (words, done.out, done.err)
+
+
+@pages_with("python")
+def test_python_examples_work(page):
+    for text in blocks(page, "python"):
+        names = {}
+        exec(text, names)
+        assert names.keys() & {"c", "o"}
+
+
+@pages_with("glsl", "diff", "c", "py")
+def test_quoted_lines_are_in_the_source(page):
+    files = [*ROOT.glob("kernels/*/*"), *ROOT.glob("cpu/*/*"), *ROOT.glob("harness/backends/vulkan/*.py")]
+    source = {re.sub(r" *//.*", "", line).strip() for file in files for line in file.read_text().splitlines()}
+    quotations = [text for text in blocks(page, "glsl", "diff", "c", "py") if not text.startswith("#version")]
+    quoted = {re.sub(r"^[+-]| *//.*", "", line).strip() for text in quotations for line in text.splitlines()}
+    assert quoted - source - {"..."} == set()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"\(.*?\)|[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), (path, anchor)
+
+
+def test_every_rung_is_in_the_course():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [
+        rung.name for rung in catalog.shipped() if rung.path and f"(../{rung.path.relative_to(ROOT)})" not in text
+    ] == []
+
+
+def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite(tmp_path):
+    echo = tmp_path / "gemm-ladder"
+    echo.write_text('#!/bin/sh\necho "$@"\n')
+    echo.chmod(0o755)
+    variables = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    script = subprocess.run(["sh", ROOT / "docs/measure.sh"], env=variables, capture_output=True, text=True, check=True)
+    made = {"software"}  # from the page on devices
+    for command, *words in map(str.split, script.stdout.splitlines()):
+        parser = Parser()
+        importlib.import_module(f"harness.{command}").configure(parser)
+        args = vars(parser.parse_intermixed_args(words))
+        catalog.find_all(args.get("rungs", ()), args.get("op"))
+        made.add(args.get("label") or args.get("name") or command)
+    cited = re.findall(r"runs = \[(.*?)\]", "".join(page.read_text() for page in PAGES))
+    assert set(re.findall(r'"(.*?)"', "".join(cited))) <= made
