@@ -96,7 +96,7 @@ def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite(t
     echo.chmod(0o755)
     variables = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     script = subprocess.run(["sh", ROOT / "docs/measure.sh"], env=variables, capture_output=True, text=True, check=True)
-    made = {"software"}  # from the page on devices
+    made = set()
     for command, *words in map(str.split, script.stdout.splitlines()):
         parser = Parser()
         importlib.import_module(f"harness.{command}").configure(parser)

@@ -75,7 +75,7 @@ def plan_cuda(backend: str, problem: Attention, host: Host) -> Plan:
 
 
 def plan_cpu(problem: Attention, host: Host) -> Plan:
-    version, _ = torch_library("libtorch_cpu.so", "mkl")
+    version, _ = torch_library("libtorch_cpu.so", "torch")
     _require_work(problem)
 
     @contextlib.contextmanager
