@@ -9,7 +9,8 @@ types = ["f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["BM"]
 constraints = ["CN == CK", "CK % 8 == 0", "CM * CN <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CN == 0",
-               "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15", "STRIPE > 0"]
+               "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15", "STRIPE > 0",
+               "CM * CN % SUBGROUP_SIZE == 0"]
 fallbacks = [{ BM = 32, BN = 16, WM = 8, ROLLED = 1 }, { BN = 32 }, { BM = 64, BN = 16 }]
 depth = "N * (CM + 1) // (2 * BN)"
 auto = "True"

@@ -32,7 +32,7 @@ def test_a_winner_is_stored_resumed_and_used_for_its_class_only(cli, caplog):
         harness.gemm(*np.ones((2, 32, 32), np.float32), rung="mine.comp")
     assert ", tuned" in caplog.text
 
-    (path,) = Path("results").rglob("*.json")
+    (path,) = Path("results").rglob("tunings/*.json")
     kept = path.read_text()
     path.write_text(kept[:20])
     assert not bench_row(cli, "--sizes", 32)["tuned"]

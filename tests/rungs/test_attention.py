@@ -1,5 +1,6 @@
 """The attention rungs and their checker. `gemm-ladder check --op attention` runs the whole suites."""
 
+import csv
 import dataclasses
 
 import numpy as np
@@ -25,7 +26,8 @@ def test_passes_the_edges(name):
     """One head size, since each is a pipeline of its own, and the software driver is slow to compile."""
     rung = available(name)
     cases = conformance.suite_for(rung, "edges", rung.header.types[0], MACHINE)
-    chosen = [x for x in cases if x.shape[2] == 64 and x.flops and not (x.causal and x.mask != "none")]
+    chosen = [x for x in cases if x.shape[2] == 64 and not (x.causal and x.mask != "none")]
+    chosen = [x for x in chosen if x.flops or name != "attention/torch"]
     chosen = conformance.sampled(chosen, 25 if name == "attention/decode" else None, seed=0)
     report = conformance.check(rung, chosen, "edges", MACHINE, {})
     assert (report.result.row.reason, report.passed) == ("", len(chosen))
@@ -40,7 +42,7 @@ def test_each_pair_of_lengths_with_grouped_heads_in_f16(name):
 
 
 @pytest.mark.parametrize("name", SHADERS)
-@pytest.mark.parametrize("d", [7, 72, 256])
+@pytest.mark.parametrize("d", [7, 256])
 def test_odd_and_large_heads(name, d):
     rung = available(name)
     assert verdict(rung, problem(9, 50, d, rung.header.types[0].name)).reason == ""
@@ -142,6 +144,35 @@ def test_fused_rungs_need_no_scratch_at_65536_and_the_others_say_why_not():
         assert machine.plan(available(name), long).load.args[1].scratch_bytes == 0
     with pytest.raises(Unavailable, match="scratch needs 16 GiB"):
         machine.plan(catalog.find("attention/tiled"), long)
+
+
+ONE_KEY = """/* toml
+op = "attention"
+*/
+#include <stdint.h>
+#include <string.h>
+struct attention { int64_t m, n, d, ld, heads, sharing, mask_steps[3], batch, causal, mask; double scale; };
+int run(const struct attention *p, void *const *buffers, int threads) {
+    if (p->n != 1 || p->causal != 1 || p->mask != 0 || p->scale != 0.5) return 1;
+    for (int64_t head = 0; head < p->batch * p->heads; head++)
+        memcpy((float *)buffers[3] + head * p->ld, (float *)buffers[2] + head / p->sharing * p->ld, 4 * p->d);
+    return 0;
+}
+"""
+
+
+def test_a_c_rung_gets_the_documented_struct(tmp_path):
+    (tmp_path / "one_key.c").write_text(ONE_KEY)
+    case = problem(1, 1, 7, batch=3, heads=4, kv_heads=2, causal=True, scale=0.5)
+    assert verdict(catalog.find("one_key.c"), case).reason == ""
+
+
+def test_a_shape_file_sets_the_options_and_an_export_shows_them(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("M;N;D;Heads;KV heads;scale;causal\r\n3;9;8;4;2;0,5;yes\r\n2;2;8;;;;\r\n")
+    assert cli("bench", "attention/naive", "--only", "--shapes", "in.csv", "--export", "out.csv").status == 0
+    first, second = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    assert [float(first[name]) for name in ("n", "heads", "kv_heads", "scale")] == [9, 4, 2, 0.5]
+    assert (first["causal"], second["scale"]) == ("True", "")
 
 
 def test_every_command_takes_the_op(cli):

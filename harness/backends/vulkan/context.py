@@ -72,18 +72,25 @@ class Context:
         if sum(buffer.nbytes for buffer in workspace.buffers) <= KEPT_BYTES:
             self._idle = workspace
 
+    def forget(self) -> None:
+        """After a failure the device may be lost, so the next job opens a new one."""
+        self._idle = None
+        for name in ("device", "ballast", "errand"):
+            self.__dict__.pop(name, None)
+
+    def require_silence(self) -> None:
+        if messages := vulkan().instance.take_messages():
+            raise KernelFailure(f"the validation layer says: {' '.join(messages.split())[:600]}")
+
     @contextlib.contextmanager
     def held(self) -> Iterator[Self]:
         with self.lock:
             try:
                 yield self
-            except KernelFailure:  # the device may be lost, so the next job opens a new one
-                self._idle = None
-                for name in ("device", "ballast", "errand"):
-                    self.__dict__.pop(name, None)
+            except KernelFailure:
+                self.forget()
                 raise
-            if messages := vulkan().instance.take_messages():
-                raise KernelFailure(f"the validation layer says: {' '.join(messages.split())[:600]}")
+            self.require_silence()
 
 
 _contexts: dict[int, Context] = {}
