@@ -12,7 +12,7 @@ from harness.console import options, output
 from harness.console.command import Arguments, Parser, execute
 from harness.definitions.units import byte_size
 from harness.errors import Unavailable
-from harness.workflows import catalog
+from harness.workflows import capabilities, catalog
 
 
 def configure(parser: Parser) -> None:
@@ -39,11 +39,7 @@ def _print_device(device: DeviceInfo) -> None:
         "subgroup ops": ", ".join(device.subgroup_operations),
     }
     print("\n".join(f"  {name:<16}{text}" for name, text in lines.items()), end="\n\n")
-    types = (
-        (name, *("yes" if x[use] else "no" for use in ("store", "compute")), ", ".join(x["matrix"]) or "no")
-        for name, x in device.number_types().items()
-    )
-    output.print_table(("type", "store", "compute", "matrix units (MxNxK)"), types, 4)
+    output.print_table(*capabilities.number_types(device.number_types()))
 
 
 def run(args: Arguments) -> int:
@@ -61,13 +57,7 @@ def run(args: Arguments) -> int:
         entries.append(dataclasses.asdict(device) | {"types": device.number_types(), "rungs": rungs})
     # With no Vulkan device, the shaders are listed here, each with that reason.
     rungs = catalog.listing(on_cpu if devices else on_gpu + on_cpu, machine)
-    cpu = {
-        "name": cpu_name(),
-        "kind": "cpu",
-        "threads": machine.threads,
-        "instruction_sets": instruction_sets(),
-    }
-    entries.append(cpu | {"rungs": rungs})
+    entries.append(machine.facts("cpu") | {"threads": machine.threads, "rungs": rungs})
     if args.json:
         output.print_json(entries)
         return 0

@@ -51,6 +51,10 @@ class Machine:
         except Unavailable:
             return False
 
+    def preferring_shaders(self) -> "Machine":
+        """With its Vulkan device named, so that "auto" picks a shader even on the software driver."""
+        return dataclasses.replace(self, selector=str(self.gpu.index))
+
     def home(self, rung: Rung) -> Device:
         """Where a rung would run, for the row of one that cannot."""
         if rung.kind == "cpu" or (rung.kind == "peer" and not peers.named(rung.name).on_gpu):

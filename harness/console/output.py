@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
 from harness.definitions.rows import Row
-from harness.definitions.units import duration, rate
+from harness.definitions.units import duration, rate, short_name
 from harness.workflows.summary import UNITS, Share, metric_of, roof, shares, speed
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ def tracked(items: Iterable[T], labels: Sequence[str]) -> Iterator[T]:
 def _share(share: Share | None, row: Row) -> str:
     if share is None or share.peer == row.rung:
         return ""
-    return f"{'' if share.same_run else '~'}{rate(100 * share.ratio)}% {share.peer.rpartition('/')[2]}"
+    return f"{'' if share.same_run else '~'}{rate(100 * share.ratio)}% {short_name(share.peer)}"
 
 
 def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:

@@ -10,7 +10,7 @@ import logging
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -111,14 +111,14 @@ class Store:
         lines = (line for group in self._index(device).values() for line in group if quoted in line[2])
         return [row for row in _rows(lines) if row.op == op]
 
-    def describe(self, device: str, facts: Mapping[str, Any]) -> None:
-        """Keeps what a device offers beside its rows."""
+    def describe(self, device: str, facts: Callable[[], Mapping[str, Any]]) -> None:
+        """Keeps what a device offers beside its rows, once a run."""
         if device not in self._described:
             self._described.add(device)
             path = self.folder / slug(device) / FACTS
             with contextlib.suppress(OSError):  # `append` has warned
                 draft = path.with_suffix(f".{self.run}")
-                draft.write_text(json.dumps({**facts, "format": FORMAT}) + "\n")
+                draft.write_text(json.dumps({**facts(), "format": FORMAT}) + "\n")
                 draft.replace(path)
 
     def append(self, row: Row) -> None:

@@ -24,6 +24,11 @@ def rate(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:#.3g}" if value >= 1e-4 else f"{value:.7f}"
 
 
+def short_name(rung: str) -> str:
+    """Without its op."""
+    return rung.rpartition("/")[2]
+
+
 def problem_label(shape: Sequence[int], options: Mapping[str, Any], without: Container[str] = ()) -> str:
     shown = sorted(item for item in options.items() if item[0] not in without)
     extras = (name if value is True else f"{name}={value}" for name, value in shown)

@@ -17,6 +17,7 @@ from harness.definitions.ops.gemm import Gemm
 from harness.definitions.precision import PRECISIONS, Precision, precisions_named
 from harness.definitions.problem import Options, Problem, Shape
 from harness.definitions.rungs import Rung, qualified
+from harness.definitions.units import short_name
 from harness.errors import BadInput, Unavailable
 from harness.workflows import catalog
 from harness.workflows.choice import choose, is_auto
@@ -26,7 +27,7 @@ from harness.workflows.sweep import Sweep, Task
 
 def composed(gemm: Rung, attention: Rung) -> Rung:
     """Its fingerprint covers every shader of the block."""
-    name = qualified(Block.op, f"{gemm.name}+{attention.name.partition('/')[2]}")
+    name = qualified(Block.op, f"{gemm.name}+{short_name(attention.name)}")
     sources = [gemm.source, attention.source, *(path.read_text() for path in sorted(GLUE.glob("*.comp")))]
     return Rung(name, "gpu", Header(op=Block.op), source="\n".join(sources), step=gemm.step)
 
@@ -34,7 +35,7 @@ def composed(gemm: Rung, attention: Rung) -> Rung:
 def _shader(name: str, problem: Problem, machine: Machine) -> tuple[Rung, Precision]:
     """With the problem's type if the rung takes it, and otherwise the rung's first."""
     if is_auto(name):
-        rung, plan = choose(problem, name, Machine(str(machine.gpu.index)))
+        rung, plan = choose(problem, name, machine.preferring_shaders())
         precision = plan.problem.precision
     else:
         rung = catalog.find(name, problem.op)

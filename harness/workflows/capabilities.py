@@ -7,24 +7,25 @@ from harness.definitions.units import byte_size
 from harness.workflows.tables import Table
 
 Facts = Sequence[Mapping[str, Any]]
+TYPE_COLUMNS = ("type", "store", "compute", "matrix units (MxNxK)")
 
 
 def _vulkan(devices: Facts) -> Facts:
     return [each for each in devices if each["kind"] != "cpu"]
 
 
-def types(devices: Facts) -> Table:
+def number_types(offered: Mapping[str, Mapping[str, Any]]) -> Table:
+    """Of one device."""
     lines = [
-        (
-            each["name"],
-            name,
-            *("yes" if x[use] else "no" for use in ("store", "compute")),
-            ", ".join(x["matrix"]) or "no",
-        )
-        for each in _vulkan(devices)
-        for name, x in each["types"].items()
+        (name, *("yes" if x[use] else "no" for use in ("store", "compute")), ", ".join(x["matrix"]) or "no")
+        for name, x in offered.items()
     ]
-    return Table(("device", "type", "store", "compute", "matrix units (MxNxK)"), lines, 5)
+    return Table(TYPE_COLUMNS, lines, len(TYPE_COLUMNS))
+
+
+def types(devices: Facts) -> Table:
+    lines = [(each["name"], *line) for each in _vulkan(devices) for line in number_types(each["types"]).lines]
+    return Table(("device", *TYPE_COLUMNS), lines, 1 + len(TYPE_COLUMNS))
 
 
 def limits(devices: Facts) -> Table:

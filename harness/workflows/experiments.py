@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from harness.backends.base import Plan
-from harness.backends.machine import Machine
 from harness.definitions.header import Settings
 from harness.definitions.ops import op_named
 from harness.definitions.ops.gemm import Gemm
@@ -86,7 +85,7 @@ def precision(sweep: Sweep) -> Iterator[Task]:
     for dtype in ("f64", "f32", "f16", "bf16", "int8"):
         problem = Gemm(shape, PRECISIONS[dtype], trans_b=dtype == "int8")  # each in its faster layout
         try:
-            rung, plan = choose(problem, "auto", Machine(str(sweep.machine.gpu.index)))
+            rung, plan = choose(problem, "auto", sweep.machine.preferring_shaders())
         except Unavailable:
             continue
         if rung.kind == "gpu" and plan.problem == problem:

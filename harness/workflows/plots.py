@@ -5,15 +5,24 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.definitions.block import PRODUCTS, SUBMITS
+from harness.definitions.block import SUBMITS
 from harness.definitions.ops import all_ops
 from harness.definitions.precision import PRECISIONS
 from harness.definitions.probes import CEILING
 from harness.definitions.problem import ceil_div
 from harness.definitions.rows import Row
 from harness.definitions.rungs import digest
-from harness.definitions.units import problem_label, rate
-from harness.workflows.summary import common_options, grouped, roof, shares, short_labels, speed, unit_of
+from harness.definitions.units import problem_label, rate, short_name
+from harness.workflows.summary import (
+    common_options,
+    grouped,
+    product_seconds,
+    roof,
+    shares,
+    short_labels,
+    speed,
+    unit_of,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -128,7 +137,7 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
         bars = axes.barh(range(len(group)), list(map(speed, group)), color=[_style(row)["color"] for row in group])
         notes = [
             rate(speed(row))
-            + (f"  ({share.ratio:.0%} of {share.peer.rpartition('/')[2]})" if share and share.peer != row.rung else "")
+            + (f"  ({share.ratio:.0%} of {short_name(share.peer)})" if share and share.peer != row.rung else "")
             for row, share in zip(group, shares(group), strict=True)
         ]
         axes.bar_label(bars, notes, padding=4, fontsize=8)
@@ -220,7 +229,7 @@ def steps_plot(rows: Sequence[Row]) -> "Figure":
 
     def parts(row: Row) -> list[float]:
         """The whole's time, shared out as the steps took theirs."""
-        products, attention = sum(row.extras.get(name, 0) for name in PRODUCTS), row.extras.get("attention", 0)
+        products, attention = product_seconds(row), row.extras.get("attention", 0)
         every = sum(seconds for name, seconds in row.extras.items() if name not in SUBMITS)
         shares = (products, attention, every - products - attention, 0 if every else 1)
         return [1e3 * (row.seconds or 0) * share / sum(shares) for share in shares]
@@ -229,7 +238,7 @@ def steps_plot(rows: Sequence[Row]) -> "Figure":
     for index, (label, colour) in enumerate(kinds.items()):
         if any(widths := [parts(row)[index] for row in rows]):
             axes.barh(range(len(rows)), widths, left=[sum(parts(x)[:index]) for x in rows], color=colour, label=label)
-    axes.set_yticks(range(len(rows)), [f"{row.rung.partition('/')[2]}, {row.dtype}" for row in rows])
+    axes.set_yticks(range(len(rows)), [f"{short_name(row.rung)}, {row.dtype}" for row in rows])
     axes.set(xlabel="milliseconds", xlim=(0, 1.05 * max(sum(parts(row)) for row in rows)), ylim=(len(rows) - 0.4, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(fontsize=8)

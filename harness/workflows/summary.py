@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from harness.definitions.block import PRODUCTS
 from harness.definitions.ops import all_ops
 from harness.definitions.probes import BANDWIDTHS
 from harness.definitions.rows import Row
@@ -25,6 +26,11 @@ def unit_of(row: Row) -> str:
 def speed(row: Row) -> float:
     """In its unit; 0 for a row without a figure."""
     return getattr(row, metric_of(row)) or 0.0
+
+
+def product_seconds(row: Row) -> float:
+    """What a block spent in its matrix products; 0 if it was not timed step by step."""
+    return sum(row.extras.get(name, 0) for name in PRODUCTS)
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:

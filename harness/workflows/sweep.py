@@ -77,11 +77,14 @@ class Sweep:
         plan_for = functools.partial(self.machine.plan, rung, settings=settings)
         return Task(rung, planned_row(rung, plan, self.cold), plan, settings, plan_for)
 
+    def skipped(self, rung: Rung, problem: Problem, error: Unavailable) -> Task:
+        return Task(rung, blank_row(rung, problem, self.machine.home(rung), reason=str(error)))
+
     def task_or_reason(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
         try:
             return self.task(rung, problem, settings)
         except Unavailable as error:
-            return Task(rung, blank_row(rung, problem, self.machine.home(rung), reason=str(error)))
+            return self.skipped(rung, problem, error)
 
     def tasks(
         self,
@@ -106,8 +109,7 @@ class Sweep:
                 except Unavailable as error:
                     if must_fit and rung in chosen and isinstance(error, TooLarge):
                         raise
-                    problem = op(shape, precision, **options)
-                    tasks.append(Task(rung, blank_row(rung, problem, self.machine.home(rung), reason=str(error))))
+                    tasks.append(self.skipped(rung, op(shape, precision, **options), error))
         return tasks
 
     def case(self, problem: Problem) -> Case:
@@ -138,7 +140,7 @@ class Sweep:
             return result
         row = dataclasses.replace(result.row, run=self.store.run, label=self.store.label, time=now())
         self.store.append(row)
-        self.store.describe(row.device, self.machine.facts(row.device_kind))
+        self.store.describe(row.device, lambda: self.machine.facts(row.device_kind))
         return Result(row, result.details)
 
     def _without_measuring(self, task: Task) -> Result | None:

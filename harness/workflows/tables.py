@@ -6,12 +6,22 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from harness.definitions.block import PRODUCTS, SUBMITS
+from harness.definitions.block import SUBMITS
 from harness.definitions.probes import CEILING
 from harness.definitions.rows import Row
 from harness.definitions.timing import STEADY
-from harness.definitions.units import byte_size, duration, problem_label, rate
-from harness.workflows.summary import Share, common_options, grouped, roof, shares, short_labels, speed, unit_of
+from harness.definitions.units import byte_size, duration, problem_label, rate, short_name
+from harness.workflows.summary import (
+    Share,
+    common_options,
+    grouped,
+    product_seconds,
+    roof,
+    shares,
+    short_labels,
+    speed,
+    unit_of,
+)
 
 
 class Table(NamedTuple):
@@ -35,7 +45,7 @@ def _name(row: Row) -> str:
 def _share(row: Row, share: Share | None) -> str:
     if share is None or row.kind == "peer" or not share.same_run:
         return ""
-    return f"{share.ratio:.0%} of {share.peer.rpartition('/')[2]}"
+    return f"{share.ratio:.0%} of {short_name(share.peer)}"
 
 
 def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
@@ -106,7 +116,7 @@ def _told_apart(rows: Sequence[Row]) -> list[str]:
     def name(row: Row) -> str:
         shape = row.shape if any(each.shape != row.shape for each in peers[row.op]) else ()
         problem = "" if row.op == CEILING else problem_label(shape, row.options, common_options(peers[row.op]))
-        return f"{_name(row).rpartition('/')[2]} {problem.strip()}".strip()
+        return f"{short_name(_name(row))} {problem.strip()}".strip()
 
     return list(map(name, rows))
 
@@ -137,7 +147,7 @@ def gains(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     pairs = [pair for group in groups.values() for pair in itertools.pairwise(group)]
     lines = [
         (
-            " to ".join(_name(row).rpartition("/")[2].removesuffix(" (CPU)") for row in pair),
+            " to ".join(short_name(_name(row)).removesuffix(" (CPU)") for row in pair),
             pair[1].problem,
             f"{rate((pair[0].seconds or 0) / (pair[1].seconds or 1))}x",
             change(*pair, "registers", str),
@@ -185,25 +195,21 @@ def steps(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     whole = ("all steps", *(duration(row.seconds or 0) for row in rows))
     by_wall = sum(name in names for name in SUBMITS)
     lines.insert(len(lines) - by_wall, whole)
-    return Table(("step", *(row.rung.rpartition("/")[2] for row in rows)), lines, 1)
+    return Table(("step", *(short_name(row.rung) for row in rows)), lines, 1)
 
 
 def survival(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """From each block to the one with the next faster products: their gain, the whole's, and the share that is."""
-
-    def products(row: Row) -> float:
-        return sum(row.extras.get(name, 0) for name in PRODUCTS)
-
     lines = []
-    for old, new in itertools.pairwise(sorted(filter(products, rows), key=products, reverse=True)):
-        gain, whole = products(old) / products(new), (old.seconds or 0) / (new.seconds or 1)
+    for old, new in itertools.pairwise(sorted(filter(product_seconds, rows), key=product_seconds, reverse=True)):
+        gain, whole = product_seconds(old) / product_seconds(new), (old.seconds or 0) / (new.seconds or 1)
         kept = f"{(whole - 1) / (gain - 1):.0%}" if gain > 1 + 2 * STEADY else ""
-        lines.append((*(row.rung.rpartition("/")[2] for row in (old, new)), f"{gain:.2f}x", f"{whole:.2f}x", kept))
+        lines.append((*(short_name(row.rung) for row in (old, new)), f"{gain:.2f}x", f"{whole:.2f}x", kept))
     return Table(("from", "to", "products", "whole block", "survives"), lines, 2)
 
 
 def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
-    lines = ((row.rung.rpartition("/")[2], row.dtype, f"{rate(speed(row))} {unit_of(row)}") for row in rows)
+    lines = ((short_name(row.rung), row.dtype, f"{rate(speed(row))} {unit_of(row)}") for row in rows)
     return Table(("ceiling", "type", "measured"), lines, 2)
 
 
