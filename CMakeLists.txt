@@ -5,13 +5,13 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 # Gathers Kompute's source and the Vulkan and fmt headers, fetching what the system lacks.
 set(DEPS ${CMAKE_BINARY_DIR}/deps)
 execute_process(
-  COMMAND ${Python_EXECUTABLE} -B -m harness.toolchain ${DEPS}
+  COMMAND ${Python_EXECUTABLE} -B -m harness.system.toolchain ${DEPS}
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
   COMMAND_ERROR_IS_FATAL ANY)
 
 set(KOMPUTE ${DEPS}/kompute/src)
-set(KOMPUTE_CORE ${KOMPUTE}/Algorithm.cpp ${KOMPUTE}/Sequence.cpp ${KOMPUTE}/Tensor.cpp)
-file(GLOB BRIDGE harness/native/*.cpp)
+set(KOMPUTE_CORE ${KOMPUTE}/Sequence.cpp ${KOMPUTE}/Tensor.cpp)
+file(GLOB BRIDGE harness/runtime/native/*.cpp)
 
 add_library(bridge MODULE ${KOMPUTE_CORE} ${BRIDGE})
 # One translation unit: vulkan.hpp takes longer to parse than all the rest to compile.
@@ -26,8 +26,8 @@ target_compile_definitions(bridge PRIVATE
   VULKAN_HPP_DISPATCH_LOADER_DYNAMIC=1)
 target_link_libraries(bridge PRIVATE ${CMAKE_DL_LIBS})
 
-install(TARGETS bridge DESTINATION harness/native)
-install(FILES ${DEPS}/kompute/LICENSE DESTINATION harness/native RENAME KOMPUTE_LICENSE)
+install(TARGETS bridge DESTINATION harness/runtime/native)
+install(FILES ${DEPS}/kompute/LICENSE DESTINATION harness/runtime/native RENAME KOMPUTE_LICENSE)
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(DIRECTORY kernels cpu DESTINATION harness/data)
   file(GLOB TUNINGS RELATIVE ${CMAKE_SOURCE_DIR} results/*/tunings)

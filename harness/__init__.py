@@ -5,16 +5,43 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.workflows.api import add, attention, choose_rung, gemm, load_results
+    from harness.api import (
+        DeviceArray,
+        Graph,
+        activate,
+        add,
+        attention,
+        choose_rung,
+        copy,
+        empty,
+        gemm,
+        layer_norm,
+        load_results,
+        to_device,
+    )
 
-__all__ = ["add", "attention", "choose_rung", "gemm", "load_results"]
+__all__ = [
+    "DeviceArray",
+    "Graph",
+    "activate",
+    "add",
+    "attention",
+    "choose_rung",
+    "copy",
+    "empty",
+    "gemm",
+    "layer_norm",
+    "load_results",
+    "to_device",
+]
 
 if os.environ.get("GEMM_LADDER_VALIDATE", "0") not in ("", "0"):
-    importlib.import_module("harness.toolchain").preload_validation_layer()
+    importlib.import_module("harness.system.toolchain").preload_validation_layer()
 
 
 def __getattr__(name: str) -> Any:
-    # Late, because the build imports harness.toolchain where NumPy is not installed.
+    # Late, because the build imports harness.system.toolchain where NumPy is not installed.
     if name in __all__:
-        return getattr(importlib.import_module("harness.workflows.api"), name)
+        globals()[name] = getattr(importlib.import_module("harness.api"), name)
+        return globals()[name]
     raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -1,15 +1,18 @@
 """Check, time and plot rungs beside the CPU rungs and peers that this machine can run."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.store import Store
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
-from harness.workflows import catalog, frames, plots
-from harness.workflows.summary import records
-from harness.workflows.sweep import Sweep, with_baselines
+from harness.measure.baselines import DEFAULT_BUDGET_SECONDS, Budget, Role, roles, with_baselines
+from harness.measure.sweep import Sweep
+from harness.planning import catalog
+from harness.results import frames, plots
+from harness.results.store import Store
+from harness.results.summary import records
 
 
 def configure(parser: Parser) -> None:
@@ -18,10 +21,18 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_timing(parser)
+    options.add_timeout(parser)
     options.add_store(parser)
     options.add_plots(parser)
     parser.add_argument("--export", type=Path, metavar="FILE", help="also write the rows to a .csv or .json file")
     parser.add_argument("--only", action="store_true", help="leave out the CPU rungs and peers not named")
+    parser.add_argument(
+        "--budget",
+        type=options.positive,
+        default=DEFAULT_BUDGET_SECONDS,
+        metavar="SECONDS",
+        help=f"for the CPU rungs and peers not named (default: {DEFAULT_BUDGET_SECONDS:g})",
+    )
     parser.add_argument("--interleave", action="store_true", help="time the rungs in turn, for a noisy machine")
     parser.add_argument("--list", action="store_true", help="list the rungs, and whether each can run here")
     options.add_problem(parser)
@@ -31,7 +42,7 @@ def run(args: Arguments) -> int:
     named, op = options.rungs_and_op(args.rungs, args.op)
     machine, settings = options.machine(args), options.settings(args)
     if args.list:
-        entries = catalog.listing(named or catalog.shipped(args.op and op.op), machine, args.dtype)
+        entries = catalog.listing(named or catalog.shipped(args.op and op.name), machine, args.dtype)
         (output.print_json if args.json else output.print_listing)(entries)
         return 0
     if args.export:
@@ -40,12 +51,14 @@ def run(args: Arguments) -> int:
         raise BadInput("--set needs the name of a rung")
 
     requests = options.requests(args, op, machine)
-    chosen = named or catalog.shipped(op.op)
+    chosen = named or catalog.shipped(op.name)
     sweep = Sweep(
-        machine,
-        Store(args.results, args.label),
-        args.force,
-        args.cold,
+        machine=machine,
+        store=Store(args.results, args.label),
+        force=args.force,
+        cold=args.cold,
+        timeout=args.timeout,
+        budget=Budget(args.budget),
         max_seconds=args.max_seconds,
         tunings=options.tunings(args),
         interleave=args.interleave,
@@ -54,16 +67,25 @@ def run(args: Arguments) -> int:
     if must_fit:  # refuse now, before the baselines are compiled
         sweep.tasks([(rung, args.dtype) for rung in chosen], requests, settings, chosen, must_fit)
     beside = with_baselines(chosen, args.dtype, machine, args.only)
-    tasks = sweep.tasks(beside, requests, settings, chosen, must_fit)
-    results = list(output.tracked(sweep.run(tasks), [f"{task.row.rung} {task.row.problem}" for task in tasks]))
+    role_of = roles([rung for rung, _ in beside], chosen, machine) if named else {}
+    tasks = [
+        dataclasses.replace(task, role=role_of.get(task.rung, Role.NAMED))
+        for task in sweep.tasks(beside, requests, settings, chosen, must_fit)
+    ]
+    ordered = sweep.in_order_of_need(tasks)
+    finished = output.tracked(sweep.run(ordered), [f"{task.row.rung} {task.row.problem}" for task in ordered])
+    result_of = dict(zip(ordered, finished, strict=True))
+    results = [result_of[task] for task in tasks]
     rows = [result.row for result in results]
 
     ceilings = sweep.stored_ceilings(rows)
     if args.json:
         output.print_json(records(rows, ceilings))
     else:
-        output.print_rows(rows, ceilings)
-        output.print_reasons([row for row in rows if row.status == "skipped"])
+        shown = [row for row in rows if row.reason != sweep.budget.reason]
+        output.print_rows(shown, ceilings)
+        output.print_reasons([row for row in shown if row.status == "skipped"])
+        output.print_left_out([row for row in rows if row.reason == sweep.budget.reason], sweep.budget.reason)
         for task, result in zip(tasks, results, strict=True):
             if output.exit_status([result.row]):
                 command = options.repeat_command(args, task.rung, result.row, task.settings)
@@ -72,7 +94,7 @@ def run(args: Arguments) -> int:
         frames.export(rows, args.export)
     paths = plots.write_plots(rows, args.plots, ceilings)
     if paths and not args.json:
-        print("plots:", ", ".join(map(str, paths)))
+        output.say(f"plots: {', '.join(map(str, paths))}")
     return output.exit_status(rows)
 
 

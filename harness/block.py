@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.ops.attention import USUAL_HEAD_SIZE
-from harness.definitions.shapes import parse_size
-from harness.definitions.store import Store
-from harness.workflows import plots, tables
-from harness.workflows.blocks import block_tasks
-from harness.workflows.summary import records
-from harness.workflows.sweep import Sweep
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
+from harness.cli.shapes import parse_size
+from harness.measure.sweep import Sweep
+from harness.models import block_figures
+from harness.models.block_tasks import block_tasks
+from harness.ops.attention.problem import USUAL_HEAD_SIZE
+from harness.results.drawing import save
+from harness.results.store import Store
+from harness.results.summary import records
 
 SHAPES = {True: (2048, 4096), False: (48, 64)}  # with a GPU, and without
 
@@ -25,6 +26,7 @@ def configure(parser: Parser) -> None:
     options.add_untuned(parser)
     options.add_machine(parser)
     options.add_max_seconds(parser)
+    options.add_timeout(parser)
     options.add_store(parser)
     options.add_plots(parser)
 
@@ -34,7 +36,14 @@ def run(args: Arguments) -> int:
     shape = tuple(map(parse_size, args.sizes)) or SHAPES[machine.has_real_gpu]
     heads = parse_size(args.heads) if args.heads else max(shape[-1] // USUAL_HEAD_SIZE, 1)
     store = Store(args.results, args.label)
-    sweep = Sweep(machine, store, args.force, max_seconds=args.max_seconds, tunings=options.tunings(args))
+    sweep = Sweep(
+        machine=machine,
+        store=store,
+        force=args.force,
+        timeout=args.timeout,
+        max_seconds=args.max_seconds,
+        tunings=options.tunings(args),
+    )
     tasks = block_tasks(sweep, shape, {"heads": heads, "causal": args.causal}, args.dtype, args.gemm, args.attention)
     rows = [result.row for result in output.tracked(sweep.run(tasks), [task.row.rung for task in tasks])]
     if args.json:
@@ -43,13 +52,13 @@ def run(args: Arguments) -> int:
         output.print_rows(rows)
         output.print_reasons(rows)
         if profiled := [row for row in rows if row.extras]:
-            for table in (tables.steps, tables.survival)[: len(profiled)]:
-                print()
+            for table in (block_figures.steps, block_figures.survival)[: len(profiled)]:
+                output.say()
                 output.print_table(*table(profiled, ()))
     if drawn := [row for row in rows if row.ok]:
-        path = plots.save(plots.steps_plot, drawn, args.plots / "block-steps.png")
+        path = save(block_figures.steps_plot, drawn, args.plots / "block-steps.png")
         if not args.json:
-            print("plot:", path)
+            output.say(f"plot: {path}")
     return output.exit_status(rows)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.store import Store
-from harness.definitions.units import rate
-from harness.workflows.ceilings import ceiling_tasks
-from harness.workflows.summary import speed, unit_of
-from harness.workflows.sweep import Sweep
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
+from harness.measure.ceilings import ceiling_tasks
+from harness.measure.sweep import Sweep
+from harness.results.store import Store
+from harness.results.summary import speed, unit_of
+from harness.system.text import rate
 
 
 def configure(parser: Parser) -> None:
@@ -18,13 +18,13 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> int:
-    sweep = Sweep(options.machine(args), Store(args.results, "ceilings"), args.force)
+    sweep = Sweep(machine=options.machine(args), store=Store(args.results, "ceilings"), force=args.force)
     tasks = ceiling_tasks(sweep)
     rows = [result.row for result in output.tracked(sweep.run(tasks), [task.row.rung for task in tasks])]
     if args.json:
         output.print_json([row.as_dict() for row in rows])
     else:
-        print(rows[0].place)
+        output.say(rows[0].place)
         lines = (
             (r.rung, r.dtype, f"{rate(speed(r))} {unit_of(r)}" if r.ok else f"{r.status}: {r.reason}") for r in rows
         )

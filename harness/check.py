@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Iterable, Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.ops import all_ops, op_named
-from harness.definitions.problem import Problem
+from harness.checking.suites import sampled
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput, Unavailable, unknown
-from harness.workflows import catalog
-from harness.workflows.conformance import Report, check_suite, sampled
+from harness.measure.conformance import Report, check_suite
+from harness.ops import all_ops, op_named
+from harness.ops.problem import Problem
+from harness.planning import catalog
 
 
 def configure(parser: Parser) -> None:
@@ -23,6 +24,7 @@ def configure(parser: Parser) -> None:
     options.add_dtype(parser)
     options.add_settings(parser)
     options.add_machine(parser)
+    options.add_timeout(parser)
 
 
 def _summary(report: Report) -> str:
@@ -35,16 +37,16 @@ def _summary(report: Report) -> str:
 
 
 def run(args: Arguments) -> int:
-    op = op_named(args.op).op if args.op else None
+    op = op_named(args.op).name if args.op else None
     rungs = catalog.find_all(args.rungs, op) or [rung for rung in catalog.shipped(op) if rung.kind != "peer"]
     machine, settings = options.machine(args), options.settings(args)
     if args.sample is not None and args.sample < 1:
         raise BadInput("--sample must be at least 1")
     ops = {rung.op: op_named(rung.op) for rung in rungs}
-    suites = {name: each.check_suites for name, each in ops.items()}
+    suites = {name: tuple(each.check_suites) for name, each in ops.items()}
     if args.suite:
         known = {name: (*each.check_suites, *each.bench_suites) for name, each in ops.items()}
-        suites = {name: (args.suite.lower(),) * (args.suite.lower() in names) for name, names in known.items()}
+        suites = {name: tuple({args.suite.lower()} & set(names)) for name, names in known.items()}
         if not any(suites.values()):
             raise unknown("suite", args.suite, dict.fromkeys(name for names in known.values() for name in names))
 
@@ -54,9 +56,11 @@ def run(args: Arguments) -> int:
 
     rows, places = [], set()
     for rung in rungs:
-        for dtype in [each.name for each in rung.header.types] if args.all_types else [args.dtype]:
+        for dtype in [each.name for each in rung.types] if args.all_types else [args.dtype]:
             for suite in suites[rung.op]:
-                report = check_suite(rung, suite, dtype, machine, settings, functools.partial(select, rung.name))
+                report = check_suite(
+                    rung, suite, dtype, machine, settings, functools.partial(select, rung.name), args.timeout
+                )
                 row = report.result.row
                 command = options.repeat_command(args, rung, row, settings)
                 extra = {
@@ -70,14 +74,14 @@ def run(args: Arguments) -> int:
                     continue
                 if row.device not in places:
                     places.add(row.device)
-                    print(f"on {row.place}")
-                print(_summary(report), flush=True)
+                    output.say(f"on {row.place}")
+                output.say(_summary(report))
                 if output.exit_status([row]):
                     output.print_failure(row, report.result.details, command)
     if args.json:
         output.print_json([record for _, record in rows])
     if all(row.status == "skipped" for row, _ in rows):
-        raise Unavailable(f"nothing was checked: {rows[0][0].reason}")
+        raise Unavailable(f"nothing was checked: {rows[0][0].reason if rows else 'this op has no suite'}")
     return output.exit_status(row for row, _ in rows)
 
 

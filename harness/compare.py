@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.rows import Row
-from harness.definitions.units import duration
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
-from harness.workflows import catalog
-from harness.workflows.comparison import Pair, live_pair, stored_pairs, stored_side
-from harness.workflows.sweep import Sweep
+from harness.measure.sweep import Sweep
+from harness.planning import catalog
+from harness.results.comparison import Pair, stored_pairs, stored_side
+from harness.results.rows import Row
+from harness.system.text import duration
 
 
 def configure(parser: Parser) -> None:
@@ -29,6 +29,7 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_timing(parser)
+    options.add_timeout(parser)
     options.add_problem(parser)
 
 
@@ -47,17 +48,23 @@ def _stored(text: str, args: Arguments) -> list[Row] | None:
 def _live(args: Arguments) -> list[Pair]:
     rungs, op = options.rungs_and_op([args.old, args.new], args.op)
     machine, settings = options.machine(args), options.settings(args)
-    sweep = Sweep(machine, cold=args.cold, max_seconds=args.max_seconds, tunings=options.tunings(args))
+    sweep = Sweep(
+        machine=machine,
+        timeout=args.timeout,
+        cold=args.cold,
+        max_seconds=args.max_seconds,
+        tunings=options.tunings(args),
+    )
     requests = options.requests(args, op, machine)
     old = sweep.tasks([(rungs[0], args.dtype)], requests, {})
     new = sweep.tasks([(rungs[-1], args.dtype)], requests, settings, rungs)
-    pairs = (live_pair(sweep, *both) for both in zip(old, new, strict=True))
+    pairs = (sweep.side_by_side(*both) for both in zip(old, new, strict=True))
     return list(output.tracked(pairs, [task.row.problem for task in new]))
 
 
 def _print(pairs: Sequence[Pair], unmatched: int) -> None:
     for name, rows in (("old", [pair.old for pair in pairs]), ("new", [pair.new for pair in pairs])):
-        print(f"{name}: {'; '.join(dict.fromkeys(row.place for row in rows))}")
+        output.say(f"{name}: {'; '.join(dict.fromkeys(row.place for row in rows))}")
     lines = (
         (
             pair.new.problem,
@@ -72,7 +79,7 @@ def _print(pairs: Sequence[Pair], unmatched: int) -> None:
     output.print_table(("problem", "rung", "type", "old", "new", "time", "noise", "verdict"), lines, 3)
     output.print_reasons([row for pair in pairs for row in (pair.old, pair.new)])
     if unmatched:
-        print(f"{unmatched} old rows have no partner")
+        output.say(f"{unmatched} old rows have no partner")
 
 
 def run(args: Arguments) -> int:

@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from harness.backends.cpu.features import cpu_name, instruction_sets
-from harness.backends.machine import Machine
-from harness.backends.vulkan.discovery import vulkan
-from harness.backends.vulkan.info import DeviceInfo
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.units import byte_size
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import Unavailable
-from harness.workflows import capabilities, catalog
+from harness.planning import catalog
+from harness.planning.machine import Machine
+from harness.results import capabilities
+from harness.runtime.cpu.features import cpu_name, instruction_sets
+from harness.runtime.vulkan.discovery import vulkan
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.system.text import byte_size
 
 
 def configure(parser: Parser) -> None:
@@ -20,9 +21,9 @@ def configure(parser: Parser) -> None:
 
 
 def _print_device(device: DeviceInfo) -> None:
-    print(f"[{device.index}] {device.name}: {device.kind}")
+    output.say(f"[{device.index}] {device.name}: {device.kind}")
     if device.unusable:
-        print(f"  {device.unusable}")
+        output.say(f"  {device.unusable}")
         return
     least, most = device.min_subgroup_size, device.max_subgroup_size
     lines = {
@@ -38,7 +39,7 @@ def _print_device(device: DeviceInfo) -> None:
         "subgroup size": f"{device.subgroup_size}" + (f" ({least} to {most})" if least != most else ""),
         "subgroup ops": ", ".join(device.subgroup_operations),
     }
-    print("\n".join(f"  {name:<16}{text}" for name, text in lines.items()), end="\n\n")
+    output.say("\n".join(f"  {name:<16}{text}" for name, text in lines.items()) + "\n")
     output.print_table(*capabilities.number_types(device.number_types()))
 
 
@@ -64,12 +65,12 @@ def run(args: Arguments) -> int:
 
     for device, entry in zip(devices, entries, strict=False):
         _print_device(device)
-        print()
+        output.say()
         output.print_listing(entry["rungs"])
-        print()
+        output.say()
     if missing:
-        print(missing, end="\n\n")
-    print(f"[cpu] {cpu_name()}, {machine.threads} threads\n  instruction sets: {', '.join(instruction_sets())}\n")
+        output.say(missing + "\n")
+    output.say(f"[cpu] {cpu_name()}, {machine.threads} threads\n  instruction sets: {', '.join(instruction_sets())}\n")
     output.print_listing(rungs)
     return 0
 

@@ -35,3 +35,12 @@ def unknown(what: str, name: str, known: Iterable[str]) -> BadInput:
     near = difflib.get_close_matches(name.lower(), by_lower, n=1)
     hint = f"did you mean {by_lower[near[0]]!r}?" if near else f"choose from {', '.join(names) or 'none'}"
     return BadInput(f"unknown {what} {name!r}; {hint}")
+
+
+def require_known(what: str, names: Iterable[str], known: Iterable[str], origin: object = None) -> None:
+    """Raises for the first name that is not among `known`. `origin` is the file that holds it."""
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            error = unknown(what, name, choices)
+            raise BadInput(f"{origin}: {error}") if origin else error

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.store import Store
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import unknown
-from harness.workflows import tables
-from harness.workflows.experiments import EXPERIMENTS
-from harness.workflows.summary import records
-from harness.workflows.sweep import Sweep
+from harness.measure.experiments import EXPERIMENTS
+from harness.measure.sweep import Sweep
+from harness.results import tables
+from harness.results.store import Store
+from harness.results.summary import records
 
 
 def configure(parser: Parser) -> None:
@@ -23,13 +23,13 @@ def run(args: Arguments) -> int:
     name = args.name.lower()
     if name not in EXPERIMENTS:
         raise unknown("experiment", args.name, EXPERIMENTS)
-    sweep = Sweep(options.machine(args), Store(args.results, name), force=True)
+    sweep = Sweep(machine=options.machine(args), store=Store(args.results, name), force=True)
     tasks = list(EXPERIMENTS[name](sweep))
     rows = [result.row for result in output.tracked(sweep.run(tasks), [task.row.rung for task in tasks])]
     if args.json:
         output.print_json(records(rows))
     else:
-        print(f"{EXPERIMENTS[name].__doc__}\n{rows[0].place}")
+        output.say(f"{EXPERIMENTS[name].__doc__}\n{rows[0].place}")
         output.print_table(*tables.variants([row for row in rows if row.ok], ()))
         output.print_reasons(rows)
     return output.exit_status(rows)

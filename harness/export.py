@@ -4,12 +4,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.store import slug
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
-from harness.workflows import catalog
-from harness.workflows.manifest import verified_manifest
+from harness.measure.manifest import verified_manifest
+from harness.planning import catalog
+from harness.system.files import write_whole
+from harness.system.text import slug
 
 
 def configure(parser: Parser) -> None:
@@ -26,14 +27,13 @@ def run(args: Arguments) -> int:
         raise BadInput(f"{rung.name} is not a shader, so it has no SPIR-V")
     problem, machine = options.one_problem(args, rung), options.machine(args)
     spirv, manifest = verified_manifest(rung, problem, options.settings(args), machine, options.tunings(args))
-    args.out.mkdir(parents=True, exist_ok=True)
     code, notes = (args.out / f"{slug(rung.name).replace('-', '_')}.{ending}" for ending in ("spv", "json"))
-    code.write_bytes(spirv)
-    notes.write_text(json.dumps({"spirv": code.name} | manifest, indent=1) + "\n")
+    write_whole(code, spirv)
+    write_whole(notes, json.dumps({"spirv": code.name} | manifest, indent=1) + "\n")
     if args.json:
         output.print_json([{"spirv": str(code)} | manifest])
     else:
-        print(f"Wrote {code} and {notes}{', with tuned parameters' * manifest['tuned']}")
+        output.say(f"Wrote {code} and {notes}{', with tuned parameters' if manifest['tuned'] else ''}")
     return 0
 
 

@@ -2,14 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
-from harness.console import options
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.header import with_op
-from harness.definitions.rungs import KINDS
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
-from harness.workflows import catalog
+from harness.planning import catalog
+from harness.rungs.rung import KINDS, standalone_source
+from harness.system.files import user_path
 
 
 def configure(parser: Parser) -> None:
@@ -23,7 +22,7 @@ def run(args: Arguments) -> int:
     base = catalog.find(args.base)
     if base.path is None:
         raise BadInput(f"{base.name} is a library, and has no file to start from")
-    path = Path(args.name).expanduser()
+    path = user_path(args.name)
     if not path.name.strip(". ") or args.name.endswith("/"):
         raise BadInput(f"{args.name!r} is not a name for a file")
     if KINDS.get(path.suffix.lower()) != base.kind:
@@ -31,12 +30,12 @@ def run(args: Arguments) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(with_op(base.source, base.op))
+            file.write(standalone_source(base))
     except FileExistsError:
         raise BadInput(f"{path} exists already; choose another name") from None
     quoted = shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
-    print(f"Wrote {path}. Edit it, then:\n  gemm-ladder check {quoted}")
-    print(f"  gemm-ladder bench {quoted} {shlex.quote(args.base)}")
+    output.say(f"Wrote {path}. Edit it, then:\n  gemm-ladder check {quoted}")
+    output.say(f"  gemm-ladder bench {quoted} {shlex.quote(args.base)}")
     return 0
 
 

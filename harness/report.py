@@ -3,31 +3,42 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.console import options
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.store import read_facts, read_rows
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
-from harness.workflows.pages import regenerated
+from harness.publishing.pages import regenerated
+from harness.results.store import read_facts, read_rows
+from harness.results.summary import grouped
+from harness.system.files import write_whole
 
 
 def configure(parser: Parser) -> None:
     options.add_results(parser)
     parser.add_argument("--docs", type=Path, default=Path("docs"), metavar="DIR", help="default: docs")
     parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if a table is out of date")
+    parser.add_argument("--strict", action="store_true", help="exit 1 if a published row is older than its kernel")
+    parser.add_argument("--stale", action="store_true", help="write nothing; list the runs that hold such rows")
 
 
 def run(args: Arguments) -> int:
     if not args.docs.is_dir():
         raise BadInput(f"{args.docs}: no such folder")
     rows, devices = read_rows(args.results), read_facts(args.results)
-    pages = [*args.docs.parent.glob("README.md"), *sorted(args.docs.glob("*.md"))]
-    texts = {page: regenerated(page, rows, devices, draw=not args.check) for page in pages}
-    changed = [page for page, text in texts.items() if text != page.read_text(encoding="utf-8-sig")]
-    for page in changed:
-        print(f"{page} is out of date" if args.check else f"Rewrote {page}")
-        if not args.check:
-            page.write_text(texts[page], encoding="utf-8")
-    return int(args.check and bool(changed))
+    paths = [*args.docs.parent.glob("README.md"), *sorted(args.docs.glob("*.md"))]
+    pages = [regenerated(path, rows, devices, draw=not (args.check or args.stale)) for path in paths]
+    stale = grouped((row for page in pages for row in page.stale), lambda row: row.label or row.run)
+    if args.stale:
+        for label in stale:
+            output.say(label)
+        return int(args.strict and bool(stale))
+    for page in pages:
+        if args.check and page.figures_differ:
+            output.say(f"{page.path} is out of date")
+        elif not args.check and page.text != page.stored:
+            output.say(f"Rewrote {write_whole(page.path, page.text)}")
+    for label, old in stale.items() if args.strict or not args.check else ():
+        output.say(f"The run {label} is older than the code of {', '.join(dict.fromkeys(row.rung for row in old))}")
+    return int((args.check and any(page.figures_differ for page in pages)) or (args.strict and bool(stale)))
 
 
 def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.rows import Row
-from harness.definitions.store import Store
-from harness.definitions.units import duration, rate
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
 from harness.errors import Unavailable
-from harness.workflows import catalog
-from harness.workflows.summary import records
-from harness.workflows.sweep import Sweep
+from harness.measure.sweep import Sweep
+from harness.planning import catalog
+from harness.results.rows import Row
+from harness.results.store import Store
+from harness.results.summary import records
+from harness.system.text import duration, rate
 
 PATIENCE_SECONDS = 60
 
@@ -26,36 +26,39 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_timing(parser)
+    options.add_timeout(parser)
     options.add_results(parser)
     parser.add_argument("--store", action="store_true", help="also store the row in --results")
 
 
 def _print_figures(row: Row) -> None:
-    spread = f"{row.spread:.1%}" + ", noisy" * row.noisy
+    spread = f"{row.spread:.1%}, noisy" if row.noisy else f"{row.spread:.1%}"
     lines = {
-        "parameters": " ".join(f"{name}={value}" for name, value in row.parameters.items()) + " (tuned)" * row.tuned,
+        "parameters": " ".join(f"{name}={value}" for name, value in row.parameters.items())
+        + (" (tuned)" if row.tuned else ""),
         "resources": ", ".join(f"{name} {value}" for name, value in row.resources.items()),
         "time": f"{duration(row.seconds or 0)} (median of {row.samples}, spread {spread})",
-        "speed": f"{rate(row.gflops or 0)} GFLOP/s, {rate(row.gbps or 0)} GB/s{', cold' * row.cold}",
-        "latency": f"{duration(row.latency or 0)} with upload and download" * (row.device_kind != "cpu"),
+        "speed": f"{rate(row.gflops or 0)} GFLOP/s, {rate(row.gbps or 0)} GB/s{', cold' if row.cold else ''}",
+        "latency": "" if row.device_kind == "cpu" else f"{duration(row.latency or 0)} with upload and download",
         "verified": f"ok, worst error {row.error:.3g} against a limit of {row.error_limit:.3g}",
     }
-    print(f"{row.rung} {row.problem}, {row.dtype} inputs, {row.sum_dtype} sums, on {row.place}")
-    print("\n".join(f"  {name:<11}{text}" for name, text in lines.items() if text))
+    output.say(f"{row.rung} {row.problem}, {row.dtype} inputs, {row.sum_dtype} sums, on {row.place}")
+    output.say("\n".join(f"  {name:<11}{text}" for name, text in lines.items() if text))
 
 
 def run(args: Arguments) -> int:
     rung, settings = catalog.find(args.rung), options.settings(args)
     store = Store(args.results) if args.store else None
     sweep = Sweep(
-        options.machine(args),
-        store,
-        True,
-        args.cold,
-        args.verify,
-        args.max_seconds,
-        PATIENCE_SECONDS,
-        options.tunings(args),
+        machine=options.machine(args),
+        store=store,
+        force=True,
+        cold=args.cold,
+        exhaustive=args.verify,
+        max_seconds=args.max_seconds,
+        patience=PATIENCE_SECONDS,
+        timeout=args.timeout,
+        tunings=options.tunings(args),
     )
     try:
         task = sweep.task(rung, options.one_problem(args, rung), settings)

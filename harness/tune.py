@@ -1,21 +1,18 @@
 """Search a rung's tuning space for one problem, and store the winner for problems like it."""
 
-import contextlib
 import math
 import sys
 import time
 from collections.abc import Sequence
 
-from harness.console import options, output
-from harness.console.command import Arguments, Parser, execute
-from harness.definitions.header import Settings
-from harness.definitions.store import Store
-from harness.definitions.units import duration, rate
-from harness.errors import Unavailable
-from harness.workflows import catalog
-from harness.workflows.summary import speed, unit_of
-from harness.workflows.sweep import Sweep
-from harness.workflows.trials import Subject
+from harness.cli import options, output
+from harness.cli.command import Arguments, Parser, execute
+from harness.measure.sweep import Sweep
+from harness.planning import catalog
+from harness.results.summary import speed, unit_of
+from harness.rungs.header import Settings
+from harness.system.text import duration, printable, rate
+from harness.tuning.trials import Trials
 
 
 def configure(parser: Parser) -> None:
@@ -38,27 +35,28 @@ def _text(settings: Settings) -> str:
 
 
 def run(args: Arguments) -> int:
-    from harness.workflows.tuner import Attempt, Tuner  # Optuna is slow to import
+    from harness.tuning.tuner import Attempt, Tuner  # Optuna is slow to import
 
     rung, machine = catalog.find(args.rung), options.machine(args)
-    subject = Subject(rung, options.one_problem(args, rung), machine, args.cold)
-    sweep = Sweep(machine, Store(args.results), max_seconds=args.max_seconds, tunings=())
+    trials = Trials(
+        rung=rung, problem=options.one_problem(args, rung), machine=machine, cold=args.cold, timeout=args.timeout
+    )
+    sweep = Sweep(machine=machine, max_seconds=args.max_seconds)
 
     def rejected(attempt: Attempt) -> None:
-        print(f"rejected {_text(attempt.settings)}: {attempt.reason}", file=sys.stderr)
+        print(printable(f"rejected {_text(attempt.settings)}: {attempt.reason}"), file=sys.stderr)
 
-    with contextlib.closing(Tuner(subject, args.timeout, args.restart)) as tuner:
-        if skipped := sweep.prediction(sweep.task(rung, subject.problem, {}), tuner.default):
-            raise Unavailable(f"{rung.name}: {skipped.reason}")
-        earlier, start, best = len(tuner.search.seconds), time.monotonic(), math.inf
-        with output.progress_bar(round(args.budget)) as show:
-            for attempt in tuner.explore(args.budget):
-                if attempt.reason:
-                    rejected(attempt)
-                best = min(tuner.search.seconds.values())
-                note = f"s, {len(tuner.search.seconds)} tried" + (f", best {duration(best)}" if best < math.inf else "")
-                show(min(time.monotonic() - start, args.budget), note)
-        outcome = tuner.conclude(args.results, rejected)
+    tuner = Tuner(trials, args.restart)
+    sweep.require_admitted(sweep.task(rung, trials.problem, {}))
+    earlier, start, best = len(tuner.search.seconds), time.monotonic(), math.inf
+    with output.progress_bar(round(args.budget)) as show:
+        for attempt in tuner.explore(args.budget):
+            if attempt.reason:
+                rejected(attempt)
+            best = min(tuner.search.seconds.values())
+            note = f"s, {len(tuner.search.seconds)} tried" + (f", best {duration(best)}" if best < math.inf else "")
+            show(min(time.monotonic() - start, args.budget), note)
+    outcome = tuner.conclude(args.results, rejected)
 
     counts = {"candidates": len(tuner.search.seconds), "resumed": earlier, "dropped": tuner.search.dropped}
     if args.json:
@@ -66,20 +64,21 @@ def run(args: Arguments) -> int:
         output.print_json([row.as_dict() | counts | {"winner": not place} for place, row in ranked])
         return 0
     winner = outcome.finalists[0]
-    print(f"{rung.name} {winner.problem} {winner.dtype} on {winner.place}")
-    print(
+    output.say(f"{rung.name} {winner.problem} {winner.dtype} on {winner.place}")
+    output.say(
         "{candidates} candidates ({resumed} from earlier runs); {dropped} broke a constraint or limit".format(**counts)
     )
     lines = (
         (
-            _text({name: row.parameters[name] for name in rung.header.tune}) + " (default)" * (row is outcome.default),
+            _text({name: row.parameters[name] for name in rung.header.tune})
+            + (" (default)" if row is outcome.default else ""),
             rate(speed(row)),
             f"{row.spread:.1%}",
         )
         for row in outcome.finalists
     )
     output.print_table(("finalists, timed in turn", unit_of(winner), "spread"), lines)
-    print(f"The first is right on ragged shapes too. Saved in {outcome.path}")
+    output.say(f"The first is right on ragged shapes too. Saved in {outcome.path}")
     return 0
 
 

@@ -25,10 +25,10 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def brief_timing(monkeypatch):
-    monkeypatch.setattr("harness.definitions.timing.WARM_UP_SECONDS", 0.002)
-    monkeypatch.setattr("harness.definitions.timing.BUDGET_SECONDS", 0.002)
-    monkeypatch.setattr("harness.definitions.timing.SAMPLE_SECONDS", 1e-5)
-    monkeypatch.setattr("harness.workflows.measure.LATENCY_RUNS", 1)
+    from harness.measure import timing
+
+    brief = timing.Rules(warm_up_seconds=0.002, settling_seconds=0.002, sample_seconds=1e-5, latency_runs=1)
+    monkeypatch.setattr(timing, "RULES", brief)
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Finished:
 @pytest.fixture
 def cli(capsys, brief_timing, monkeypatch):
     """Runs a command in this process. Plots are drawn only if --plots is given."""
-    from harness.workflows import plots
+    from harness.results import plots
 
     draw = plots.write_plots
 
@@ -70,7 +70,7 @@ def cli(capsys, brief_timing, monkeypatch):
 @pytest.fixture(autouse=True)
 def own_searches(tmp_path_factory, monkeypatch):
     """Build products are shared with the user's cache, but a search must not resume from another test run's."""
-    from harness import toolchain
+    from harness.system import toolchain
 
     shared, folder = toolchain.cache, tmp_path_factory.mktemp("searches")
     monkeypatch.setattr(toolchain, "cache", lambda name: folder if name == "searches" else shared(name))

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from harness.backends.machine import Machine
-from harness.definitions.case import Case
-from harness.definitions.ops.gemm import Gemm
-from harness.definitions.precision import PRECISIONS
-from harness.definitions.rows import Row
-from harness.workflows import catalog
-from harness.workflows.measure import planned_row, verify_once
+from harness.arrays.precision import PRECISIONS
+from harness.measure.entries import Entry, planned_row
+from harness.measure.isolated import verified
+from harness.ops import op_named
+from harness.planning import catalog
+from harness.planning.machine import Machine
+from harness.results.rows import Row
+from harness.rungs.c_compiler import compiler
+from harness.system import toolchain
 
 ROOT = Path(__file__).resolve().parent.parent
 BROKEN = ROOT / "tests/broken"
@@ -25,7 +27,7 @@ needs_lavapipe = pytest.mark.skipif(not MACHINE.gpu.is_lavapipe, reason="about t
 
 
 def gemm_problem(m, n, k, dtype="f32", **options):
-    return Gemm.create((m, n, k), PRECISIONS[dtype], options)
+    return op_named("gemm").create((m, n, k), PRECISIONS[dtype], options)
 
 
 def available(name, dtype=None):
@@ -37,7 +39,7 @@ def available(name, dtype=None):
 
 def verdict(rung, problem, settings=None):
     plan = MACHINE.plan(rung, problem, settings)
-    return verify_once(planned_row(rung, plan), plan, Case(problem)).row
+    return verified(Entry(planned_row(rung, plan), plan, timeout=300)).row
 
 
 def machine_with(**changes):
@@ -70,3 +72,12 @@ def environment(**changes):
 def python(*arguments, **variables):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=600)
+
+
+def faulty_driver(**macros):
+    """Variables that give a new process the faults of tests/emulation/faulty_vulkan.c."""
+    macros["REAL_LOADER"] = f'"{toolchain.provide("loader", "lib/libvulkan.so.1")}"'
+    defines = [f"-D{name}={value}" for name, value in macros.items()]
+    source = ROOT / "tests/emulation/faulty_vulkan.c"
+    subprocess.run([*compiler()[0], "-shared", "-fPIC", *defines, source, "-o", "libvulkan.so.1", "-ldl"], check=True)
+    return {"LD_LIBRARY_PATH": str(Path.cwd()), "GEMM_LADDER_VALIDATE": "0"}

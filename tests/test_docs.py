@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.console.command import Parser
-from harness.workflows import catalog
+from harness.cli.command import Parser
+from harness.planning import catalog
 from tests.support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -63,7 +63,7 @@ def test_python_examples_work(page):
 
 @pages_with("glsl", "diff", "c", "py")
 def test_quoted_lines_are_in_the_source(page):
-    files = [*ROOT.glob("kernels/*/*"), *ROOT.glob("cpu/*/*"), *ROOT.glob("harness/backends/vulkan/*.py")]
+    files = [*ROOT.glob("kernels/*/*"), *ROOT.glob("cpu/*/*"), *ROOT.glob("harness/models/*.py")]
     source = {re.sub(r" *//.*", "", line).strip() for file in files for line in file.read_text().splitlines()}
     quotations = [text for text in blocks(page, "glsl", "diff", "c", "py") if not text.startswith("#version")]
     quoted = {re.sub(r"^[+-]| *//.*", "", line).strip() for text in quotations for line in text.splitlines()}

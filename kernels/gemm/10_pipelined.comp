@@ -73,7 +73,7 @@ shared vec4 tiles[2 * SIDE];
 
 vec4 finish(vec4 cells, uint col) {
     if (BIAS) cells += bias[col / 4];
-    if (ACTIVATION == RELU) return max(cells, 0);
+    if (ACTIVATION == RELU) return mix(cells, vec4(0), lessThan(cells, vec4(0))); // max() would lose a NaN
     if (ACTIVATION == GELU) { // the tanh form, written with exp
         vec4 twice = 1.5957691216 * (cells + 0.044715 * cells * cells * cells);
         return cells / (1 + exp(min(-twice, 80)));

@@ -38,6 +38,12 @@ from tests.support import needs_lavapipe, own_copy
         ("run naive 4 4 4 --set BM=64 BN=32", "needs 2048 threads in a workgroup; the limit is"),
         ("run subgroup_shuffle 4 4 4 --set SUBGROUP_SIZE=3", "subgroups of 3"),
         ("run add/naive 4 --trans-a", "unknown option of add"),
+        ("run ~nobody/x.comp 4", "no such file"),
+        ("run ~nobody/x 4", "unknown rung"),
+        ("bench naive --shapes ~nobody/x", "no such file"),
+        ("run tiled 0 2147483647 0 --batch 2147483647", "empty"),
+        ("run naive 4 --timeout 0", "positive"),
+        ("bench naive --budget -1", "positive"),
         ("run", "required"),
         ("bench naive --sizes 100000", "4 GiB"),
         ("bench naive --sizes 4x4", "MxNxK"),
@@ -80,7 +86,7 @@ def test_a_problem_past_the_hosts_memory(cli, monkeypatch):
     [
         ("barrier(); // the tiles", "barier(); // the tiles", "barier"),
         ('summary = "', 'sumary = "', "did you mean 'summary'?"),
-        ('tile = ["TILE", "TILE"]', 'tile = "TILE"', "expected a list"),
+        ('tile = ["TILE", "TILE"]', 'tile = "TILE"', "tile: Expected `array`"),
         ('tile = ["TILE", "TILE"]', 'tile = ["TILE" "TILE"]', "not valid TOML"),
         ('tile = ["TILE", "TILE"]', 'tile = ["TILE +", "1"]', "not an expression"),
         ('tile = ["TILE", "TILE"]', 'tile = ["().__class__", "1"]', "may hold only"),
@@ -107,6 +113,9 @@ def test_a_fault_in_a_file_gives_its_line(cli, old, new, words):
         ('tile = ["TILE", "TILE"]', 'tile = ["open(1)", "1"]', "cannot evaluate"),
         ('workgroup = ["TILE", "TILE"]', "", "needs `workgroup`"),
         ("local_size_x_id = 0, local_size_y_id = 1", "local_size_x = 8", "the shader's is (8, 1, 1)"),
+        ('tile = ["TILE", "TILE"]', 'tile = ["TILE", "TILE"]\nscratch = "-1"', "cannot be negative"),
+        ('summary = "', 'only = { trans_c = true }\nsummary = "', "unknown option of gemm"),
+        ('summary = "', 'only = { trans_a = "yes" }\nsummary = "', "only.trans_a"),
         ("binding = 2", "binding = 9", "storage buffers 0 to"),
         ("SUM alpha, beta;", "SUM alpha, beta, gamma;", "push constants"),
     ],
@@ -132,3 +141,29 @@ def test_a_file_where_a_folder_should_be(cli, flag):
     Path("taken").write_text("keep")
     assert cli("bench", "naive", "--sizes", 4, flag, "taken").refused("folder")
     assert Path("taken").read_text() == "keep"
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        ('workgroup = ["-1", "-1"]', "negative"),
+        (f'workgroup = ["TILE", "TILE"]\nscratch = "{"9" * 400}"', "scratch"),
+        (f'workgroup = ["{"9" * 400}", "TILE"]', "mine"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_a_header_with_absurd_numbers(cli, new, words):
+    assert cli("run", own_copy("tiled", old='workgroup = ["TILE", "TILE"]', new=new), 4).refused(words)
+
+
+@pytest.mark.parametrize("name", ["numpy.comp", "auto.comp", "caf\udce9.comp", "\x1b[31mred\x07.comp"], ids=ascii)
+def test_a_file_may_have_any_name_and_none_reaches_the_terminal_as_control_characters(cli, name):
+    own_copy("naive", name, 'summary = "', 'summary = "\\u001b[2J')
+    line = [name, "--sizes", 4, "--alpha", "-1e-3", "--only", "--label", name]
+    runs = [cli("bench", *line, "--plots", "plots", "--export", "rows.csv"), cli("bench", name, "--list")]
+    runs += [cli("check", name, "--sample", 1), cli("run", name, 4), cli("export", name, 4)]
+    assert [(done.status, done.err) for done in runs] == [(0, "")] * 5
+    assert all(line.isprintable() for done in runs for line in done.out.splitlines())
+    assert [(row["kind"], row["status"], row["cached"]) for row in cli("bench", *line, "--json").rows] == [
+        ("gpu", "ok", True)
+    ]

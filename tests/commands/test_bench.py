@@ -11,11 +11,9 @@ import pandas as pd
 import pytest
 
 import harness
-from harness.backends.vulkan import discovery
-from harness.backends.vulkan.job import VulkanJob
-from harness.definitions.store import read_rows
-from harness.errors import KernelFailure
-from harness.workflows import catalog
+from harness.planning import catalog
+from harness.results.store import read_rows
+from harness.runtime.vulkan import discovery
 from tests.support import MACHINE, ROOT, environment, needs_lavapipe, own_copy, python
 
 FIELDS = {"rung", "op", "shape", "dtype", "device", "status", "reason", "seconds", "gflops", "cached"}
@@ -78,7 +76,7 @@ def test_only_what_changed_runs_again(cli, monkeypatch):
     assert len(fresh(cli(*line, "--force"))) == len(fresh(cli(*line, "--cold"))) == 3
 
     updated = dataclasses.replace(MACHINE.gpu, driver="a newer driver")
-    monkeypatch.setattr("harness.backends.machine.select_device", lambda selector: updated)
+    monkeypatch.setattr("harness.planning.machine.select_device", lambda selector: updated)
     assert fresh(cli(*line)) == ["naive", "mine"]
 
 
@@ -139,23 +137,8 @@ def test_a_slow_run_is_predicted_and_skipped_and_not_probed_twice(cli, monkeypat
     small, large = cli(*line).rows
     assert (small["status"], large["status"]) == ("ok", "skipped")
     assert "would take about" in large["reason"]
-    monkeypatch.setattr("harness.workflows.predict.too_slow", pytest.fail)
+    monkeypatch.setattr("harness.measure.predict.predicted_seconds", pytest.fail)
     assert cli(*line).rows[1]["reason"] == large["reason"]
-
-
-def test_a_lost_device_costs_only_its_own_row(cli, monkeypatch):
-    real = VulkanJob.time
-
-    def lose_once(*arguments, **named):
-        monkeypatch.setattr(VulkanJob, "time", real)
-        raise KernelFailure("Vulkan reported ErrorDeviceLost")
-
-    line = ["bench", "naive", "tiled", "coalesced", "--sizes", 8, "--only", "--json"]
-    cli(*line[:2], *line[4:])
-    monkeypatch.setattr(VulkanJob, "time", lose_once)
-    done = cli(*line)
-    assert (done.status, [row["status"] for row in done.rows]) == (1, ["ok", "error", "ok"])
-    assert fresh(cli(*line)) == ["tiled"]
 
 
 def test_cpu_rungs_and_listing_work_without_vulkan(cli, monkeypatch):
@@ -182,7 +165,7 @@ def test_a_store_that_cannot_be_written_costs_a_warning(cli, monkeypatch):
         raise PermissionError(13, "Permission denied")
 
     cli("bench", "naive", "--sizes", 8, "--only")
-    monkeypatch.setattr("harness.definitions.store.os.fsync", refuse)
+    monkeypatch.setattr("harness.results.store.os.fsync", refuse)
     done = cli("bench", "naive", "tiled", "coalesced", "--sizes", 8, "--only", "--json")
     assert [(row["status"], row["cached"]) for row in done.rows] == [("ok", True), ("ok", False), ("ok", False)]
     assert done.err == "warning: cannot store results in results: Permission denied\n"
@@ -236,3 +219,29 @@ def test_a_huge_batch_of_tiny_products_is_predicted_too(cli):
     line = ["warp_tiled", "--sizes", 1, "--batch", 2_000_000, "--max-seconds", 1e-4]
     (row,) = cli("bench", *line, "--only", "--json").rows
     assert "would take about" in row["reason"]
+
+
+def test_added_rungs_keep_to_the_budget_and_the_table_says_how_to_get_the_rest(cli):
+    line = ["bench", "naive", "cpu_blocked", "--sizes", 8, 9, "--budget", 1e-9]
+    rows = cli(*line, "--json").rows
+    assert [row["status"] for row in rows if row["rung"] in ("naive", "cpu_blocked")] == ["ok"] * 4
+    assert {row["status"] for row in rows if row["rung"] in ("cpu_naive", "numpy")} == {"skipped"}
+    done = cli(*line)
+    assert (done.status, "name it, or raise --budget" in done.out, "  cpu_naive f32: 8x8x8, 9x9x9" in done.out) == (
+        0,
+        True,
+        True,
+    )
+    assert {row["status"] for row in cli(*line[:-1], 1000, "--json").rows} == {"ok"}
+
+
+def test_a_shader_gets_its_speed_up_over_the_best_cpu_rung_and_the_first_plot_shows_both(cli):
+    line = ["bench", "tiled", "cpu_naive", "cpu_blocked", "numpy", "--sizes", 32, "--only"]
+    shader, *on_cpu, _ = cli(*line, "--json").rows
+    best = max(on_cpu, key=lambda row: row["gflops"])
+    assert (shader["best_cpu"], shader["cpu_speedup"]) == (
+        best["rung"],
+        pytest.approx(shader["gflops"] / best["gflops"]),
+    )
+    text = cli(*line, "--plots", "plots").out
+    assert ("over best CPU" in text, "plots: plots/gemm-overview.png" in text) == (True, True)

@@ -1,14 +1,14 @@
 import pytest
 
-from harness.backends.vulkan import bridge
-from harness.definitions.block import PRODUCTS, SUBMITS, Block
-from harness.definitions.case import Case
-from harness.definitions.header import with_op
-from harness.definitions.precision import PRECISIONS
-from harness.workflows import catalog, tables
-from harness.workflows.blocks import block_tasks
-from harness.workflows.sweep import Sweep
-from tests.support import BROKEN, MACHINE, available, made_up_row
+from harness.arrays.precision import PRECISIONS
+from harness.checking.case import Case
+from harness.models.block_figures import PRODUCTS, survival
+from harness.ops import oracle_of
+from harness.ops.block import Block
+from harness.planning import catalog
+from harness.rungs.header import with_op
+from harness.runtime.vulkan.executor import SUBMITS
+from tests.support import BROKEN, available, made_up_row
 
 SMALL = (19, 64, "--heads", 2)
 
@@ -41,18 +41,6 @@ def test_it_is_stored_and_shown_step_by_step(cli):
     assert [row["cached"] for row in own(cli("block", *arguments, "--json").rows)] == [True, True]
 
 
-def test_a_replay_is_one_submit_with_no_recording_and_no_upload(monkeypatch):
-    task, _ = block_tasks(Sweep(MACHINE), (19, 64), {}, "f32", ["tiled"], ["naive"])
-    case, submits, run = Case(task.plan.problem), [], bridge.Program.run
-    with task.plan.load(case.buffers) as job:
-        monkeypatch.setattr(bridge.Program, "dispatch", None)
-        monkeypatch.setattr(bridge.Buffer, "write", None)
-        monkeypatch.setattr(bridge.Program, "run", lambda self: submits.append(run(self)))
-        for _ in range(3):
-            job.run()
-        assert (len(submits), case.verify(job.read).reason) == (3, "")
-
-
 @pytest.mark.parametrize("name", ["drops_last_term", "ignores_beta", "half_precision"])
 def test_a_wrong_gemm_makes_a_wrong_block(cli, name):
     done = cli("block", *SMALL, "--gemm", BROKEN / f"{name}.comp", "--attention", "naive", "--json")
@@ -69,18 +57,18 @@ def test_a_wrong_attention_makes_a_wrong_block_even_in_f16(cli, tmp_path):
 
 def test_the_reference_is_what_pytorch_computes():
     torch = pytest.importorskip("torch")
-    from harness.backends.peers._block import _bind
+    from harness.peers.block_torch import _bind
 
     block = Block((19, 64), PRECISIONS["f32"], heads=2, causal=True)
     given = [x.view(buffer) for x, buffer in zip(block.layouts, Case(block).buffers, strict=True)]
     got = _bind(block, torch, *map(torch.from_numpy, given))().numpy()[None]
-    assert block.compare(block.reference(given), got, True).bad is None
+    assert oracle_of(block).compare(oracle_of(block).reference(given), got, True).bad is None
 
 
 def test_survival_is_the_wholes_gain_over_the_products_gain():
     slow = made_up_row(rung="block/slow", seconds=5.0, extras=dict.fromkeys(PRODUCTS, 1.0))
     fast = made_up_row(rung="block/fast", seconds=3.0, extras=dict.fromkeys(PRODUCTS, 0.5))
-    assert tables.survival([fast, slow], ()).lines == [("slow", "fast", "2.00x", "1.67x", "67%")]
+    assert survival([fast, slow], ()).lines == [("slow", "fast", "2.00x", "1.67x", "67%")]
 
 
 def test_a_block_that_would_take_too_long_is_skipped(cli):

@@ -1,11 +1,13 @@
 """Each file in tests/broken must be rejected, with a reason that helps."""
 
+import dataclasses
 import json
 import shlex
 from pathlib import Path
 
 import pytest
 
+from harness.measure import timing
 from tests.support import BROKEN, own_copy
 
 # The file, a problem that shows its fault, and what the reason must say.
@@ -72,7 +74,7 @@ def test_a_wrong_rung_gets_no_stored_speed_no_plot_and_no_cache_hit(cli):
 
 
 def test_c_does_not_grow_over_timed_repeats(cli, monkeypatch):
-    monkeypatch.setattr("harness.definitions.timing.MIN_SAMPLES", 400)
+    monkeypatch.setattr(timing, "RULES", dataclasses.replace(timing.RULES, min_samples=400))
     for rung in ("tiled", "cpu_naive", "numpy"):
         (row,) = cli("run", rung, 16, 16, 16, "--beta", 1.3, "--json").rows
         assert (row["status"], row["samples"] >= 400) == ("ok", True)

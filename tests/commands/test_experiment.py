@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.definitions.store import read_rows
+from harness.results.store import read_rows
 
 
 def test_variants_are_stored_apart_under_the_experiments_name(cli):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.backends.vulkan.bridge import Buffer, Pipeline, Program
-from harness.backends.vulkan.context import context_for
-from harness.definitions.store import Store
-from harness.workflows import catalog
+from harness.planning import catalog
+from harness.results.store import Store
+from harness.runtime.vulkan.bridge import Buffer, Pipeline, Program, Region
+from harness.runtime.vulkan.context import context_for
 from tests.support import MACHINE, made_up_row, own_copy, python
 
 
@@ -121,11 +121,12 @@ def test_an_export_is_enough_to_run_the_shader_elsewhere(cli):
     assert cli("export", "split_k", 8, 12, 256, "-o", "out").status == 0
     notes = json.loads(Path("out/split_k.json").read_text())
     a, b = np.random.default_rng(0).random((8, 256), np.float32), np.random.default_rng(1).random((256, 12), np.float32)
-    context = context_for(MACHINE.gpu)
+    context = context_for(MACHINE.gpu.index)
     sizes = {entry["binding"]: entry["bytes"] for entry in notes["bindings"]}
     buffers = [Buffer(context.device, sizes.get(number, 16)) for number in range(max(sizes) + 1)]
-    buffers[0].write(a)
-    buffers[1].write(b)
+    for values, buffer in zip((a, b), buffers, strict=False):
+        context.stream.upload(values[None], "f32", buffer)
+    context.stream.wait()
     push, program = bytes.fromhex(notes["push_constants"]), Program(context.device)
     assert struct.unpack_from("6I", push) == (0, 0, 0, 8, 12, 256)
     assert len(notes["passes"]) == 2
@@ -134,8 +135,9 @@ def test_an_export_is_enough_to_run_the_shader_elsewhere(cli):
         constants = [values.get(number, 0) for number in range(max(values) + 1)]
         program.barrier()
         code = Path("out", notes["spirv"]).read_bytes()
-        program.dispatch(Pipeline(context.device, code, buffers, constants, len(push), 0), push, one["grid"])
+        pipeline = Pipeline(context.device, code, len(buffers), constants, len(push), 0)
+        program.dispatch(pipeline, [Region(buffer, 0, buffer.nbytes) for buffer in buffers], push, one["grid"])
     program.run()
     c = np.empty((8, 12), np.float32)
-    buffers[2].read_into(c)
+    context.stream.download(c[None], "f32", buffers[2])
     np.testing.assert_allclose(c, a @ b, rtol=1e-5)

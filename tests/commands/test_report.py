@@ -3,17 +3,14 @@ import re
 import shutil
 from pathlib import Path
 
-from harness.backends.cpu.features import cpu_name
-from harness.definitions import tunings
-from harness.definitions.rungs import load_rung, shipped_files
-from harness.definitions.store import read_rows
-from harness.workflows import catalog
-from harness.workflows.blocks import composed
-from harness.workflows.capabilities import CAPABILITIES
-from harness.workflows.ceilings import PROBES
-from tests.support import MACHINE, ROOT, gemm_problem, own_copy
+import pytest
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from harness.planning import catalog, tunings
+from harness.publishing.pages import NOTE
+from harness.results.capabilities import CAPABILITIES
+from harness.results.store import Store
+from harness.runtime.cpu.features import cpu_name
+from tests.support import MACHINE, ROOT, gemm_problem, made_up_row, own_copy
 
 
 def test_the_published_tables_agree_with_the_stored_rows(cli):
@@ -31,8 +28,8 @@ def test_an_edited_figure_is_noticed_and_mended(cli):
     page.write_text(re.sub(r"\| pipelined \| \d+", "| pipelined | 99", page.read_text()))
     assert cli("report", "--check", "--results", ROOT / "results").status == 1
     assert cli("report", "--results", ROOT / "results").status == 0
-    assert page.read_text() == (ROOT / "README.md").read_text()
-    assert Path("docs/plots/ladder.png").exists()
+    assert NOTE.sub("", page.read_text()) == NOTE.sub("", (ROOT / "README.md").read_text())
+    assert Path("docs/plots/overview.png").exists()
 
 
 def test_a_mark_that_fits_no_rows_is_named(cli):
@@ -41,26 +38,34 @@ def test_a_mark_that_fits_no_rows_is_named(cli):
     assert cli("report", "--results", ROOT / "results").refused("page.md:2", "'never'")
 
 
-def todays_code(row):
-    name = row.rung.split()[0]  # an experiment adds its settings
-    if row.op == "block":
-        gemm, attention = name.removeprefix("block/").split("+")
-        return composed(catalog.find(gemm), catalog.find(attention, "attention"))
-    return load_rung(PROBES / f"{row.options['unit']}.comp") if row.op == "ceiling" else catalog.find(name)
+def published(cli, **changes):
+    """A page with two runs, the first of which has these changes."""
+    for label, name, fields in (("first", "tiled", changes), ("second", "naive", {})):
+        rung, store = catalog.find(name), Store(Path("results"), label)
+        known = {"rung": name, "step": rung.step, "source": rung.fingerprint, "run": store.run, "label": label}
+        store.append(made_up_row(**known | fields))
+    Path("docs").mkdir()
+    marks = (f'<!-- report {{ table = "best", runs = ["{x}"] }} -->\n<!-- end -->\n' for x in ("first", "second"))
+    Path("docs/page.md").write_text("".join(marks))
+    assert cli("report").status == 0
+    return Path("docs/page.md")
 
 
-def test_every_published_row_belongs_to_the_code_as_it_is():
-    cited = "".join(page.read_text() for page in PAGES)
-    rows = [row for row in read_rows(ROOT / "results") if f'"{row.label or row.run}"' in cited and row.device in cited]
-    assert len(rows) > 300
-    assert {row.rung for row in rows if row.kind != "peer" and row.source != todays_code(row).fingerprint} == set()
+@pytest.mark.parametrize("changes", [{"source": "older code"}, {"rung": "since_removed"}])
+def test_a_row_older_than_its_kernel_is_marked_and_fails_only_a_strict_report(cli, changes):
+    page = published(cli, **changes)
+    assert page.read_text().count("*Out of date") == 1
+    assert cli("report", "--stale").out == "first\n"
+    done = cli("report", "--strict")
+    assert (done.status, "first" in done.out, "second" in done.out) == (1, True, False)
+    page.write_text(re.sub(r"\*Out of date.*\n\n", "", page.read_text()))  # as it is just after a rung was edited
+    assert [cli("report", "--check", *more).status for more in ([], ["--strict"])] == [0, 1]
 
 
-def test_every_shipped_tuning_belongs_to_the_code_as_it_is():
-    stored = [json.loads(path.read_text()) for path in ROOT.glob("results/*/tunings/*.json")]
-    stored = [each for each in stored if each["rung"] in shipped_files() and "H100" in each["device"]]
-    assert stored
-    assert [each["rung"] for each in stored if each["source"] != catalog.find(each["rung"]).fingerprint] == []
+@pytest.mark.parametrize("changes", [{}, {"rung": "mine", "step": 0, "source": "?"}, {"kind": "peer", "source": ""}])
+def test_todays_rows_and_those_of_code_that_is_not_here_pass_a_strict_report(cli, changes):
+    assert "Out of date" not in published(cli, **changes).read_text()
+    assert (cli("report", "--strict").status, cli("report", "--stale").out) == (0, "")
 
 
 def test_a_comment_is_no_change_of_code_but_a_constant_is():

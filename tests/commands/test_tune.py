@@ -3,8 +3,10 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import harness
+from harness.system import toolchain
 from tests.support import own_copy
 
 
@@ -71,3 +73,19 @@ def test_nothing_is_saved_if_no_candidate_is_right(cli):
     assert done.status == 1
     assert "nothing was saved" in done.err
     assert not Path("results").exists()
+
+
+def test_candidates_that_timed_out_are_tried_again_with_more_time(cli):
+    own_copy("tiled", old="TILE = [8, 16, 32]", new="TILE = [8, 16]")
+    assert cli("tune", "mine.comp", 200, "--timeout", 1e-6).status == 1
+    winner = cli("tune", "mine.comp", 200, "--timeout", 60, "--json").rows[0]
+    assert (winner["candidates"], winner["resumed"]) == (2, 0)
+
+
+@pytest.mark.parametrize("kept", [0.02, 0.5, 0.99])
+def test_a_cut_journal_loses_only_its_end(cli, kept):
+    own_copy("cpu_naive", "mine.c", "*/", "[tune]\nX = [0, 1]\n*/\n#ifndef X\n#define X 0\n#endif")
+    assert cli("tune", "mine.c", 8).status == 0
+    (journal,) = (path for path in toolchain.cache("searches").iterdir() if path.stat().st_size)
+    journal.write_bytes(journal.read_bytes()[: int(kept * journal.stat().st_size)])
+    assert cli("tune", "mine.c", 8, "--json").rows[0]["candidates"] == 2

@@ -6,29 +6,31 @@ import dataclasses
 import numpy as np
 import pytest
 
-from harness.definitions.case import Case
-from harness.definitions.header import with_op
-from harness.definitions.ops.attention import Attention
-from harness.definitions.precision import PRECISIONS
+from harness.arrays.precision import PRECISIONS
+from harness.checking.case import Case
+from harness.checking.suites import sampled, suite_for
 from harness.errors import Unavailable
-from harness.workflows import catalog, conformance
+from harness.measure import conformance
+from harness.ops import op_named, oracle_of
+from harness.planning import catalog
+from harness.rungs.header import with_op
 from tests.support import MACHINE, available, machine_with, needs_lavapipe, verdict
 
 SHADERS = [rung.name for rung in catalog.shipped("attention") if rung.kind == "gpu"]
 
 
 def problem(m, n, d, dtype="f32", **options):
-    return Attention.create((m, n, d), PRECISIONS[dtype], options)
+    return op_named("attention").create((m, n, d), PRECISIONS[dtype], options)
 
 
 @pytest.mark.parametrize("name", [*SHADERS, "attention/numpy", "attention/torch"])
 def test_passes_the_edges(name):
     """One head size, since each is a pipeline of its own, and the software driver is slow to compile."""
     rung = available(name)
-    cases = conformance.suite_for(rung, "edges", rung.header.types[0], MACHINE)
+    cases = suite_for(rung, "edges", rung.types[0], MACHINE)
     chosen = [x for x in cases if x.shape[2] == 64 and not (x.causal and x.mask != "none")]
     chosen = [x for x in chosen if x.flops or name != "attention/torch"]
-    chosen = conformance.sampled(chosen, 25 if name == "attention/decode" else None, seed=0)
+    chosen = sampled(chosen, 25 if name == "attention/decode" else None, seed=0)
     report = conformance.check(rung, chosen, "edges", MACHINE, {})
     assert (report.result.row.reason, report.passed) == ("", len(chosen))
 
@@ -45,7 +47,7 @@ def test_each_pair_of_lengths_with_grouped_heads_in_f16(name):
 @pytest.mark.parametrize("d", [7, 256])
 def test_odd_and_large_heads(name, d):
     rung = available(name)
-    assert verdict(rung, problem(9, 50, d, rung.header.types[0].name)).reason == ""
+    assert verdict(rung, problem(9, 50, d, rung.types[0].name)).reason == ""
 
 
 def test_weights_through_shared_memory_for_devices_whose_fragments_differ():
@@ -57,7 +59,7 @@ def test_weights_through_shared_memory_for_devices_whose_fragments_differ():
 @pytest.mark.parametrize("name", SHADERS)
 def test_is_right_at_the_longest_length_that_the_software_driver_is_given(name):
     rung = available(name)
-    cases = [problem(1, n, 256, rung.header.types[0].name, fill="rising") for n in (131000, 65000, 32768, 21000, 8000)]
+    cases = [problem(1, n, 256, rung.types[0].name, fill="rising") for n in (131000, 65000, 32768, 21000, 8000)]
     for case in cases:
         try:
             row = verdict(rung, dataclasses.replace(case, fill="random"))
@@ -125,10 +127,10 @@ def test_the_tolerance_rejects_f16_inside_an_f32_rung(old, new, tmp_path):
 def test_one_lost_key_shows_in_a_long_cache():
     case = Case(problem(1, 32768, 32, "f16", heads=32, kv_heads=1))
     q, k, v, _ = (x.view(buffer) for x, buffer in zip(case.problem.layouts, case.buffers, strict=True))
-    known = case.problem.reference([q, k, v])
+    known = oracle_of(case.problem).reference([q, k, v])
     without = problem(1, 32767, 32, "f16", heads=32, kv_heads=1).reference([q, k[:, :-1], v[:, :-1]])[0]
-    assert case.problem.compare(known, known[0].astype(np.float16), True).bad is None
-    assert case.problem.compare(known, without.astype(np.float16), True).bad is not None
+    assert oracle_of(case.problem).compare(known, known[0].astype(np.float16), True).bad is None
+    assert oracle_of(case.problem).compare(known, without.astype(np.float16), True).bad is not None
 
 
 def test_flops_count_only_the_pairs_that_causal_leaves():

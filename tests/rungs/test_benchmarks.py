@@ -2,18 +2,21 @@
 
 import pytest
 
-from harness.definitions.case import Case
-from harness.definitions.ops import op_named
-from harness.workflows import catalog
+from harness.checking.case import Case
+from harness.ops import op_named
+from harness.planning import catalog
 from tests.support import MACHINE, available
 
 
-@pytest.mark.parametrize("name", [rung.name for rung in catalog.shipped() if rung.name != "ncnn"])
+@pytest.mark.parametrize(
+    "name", [rung.name for rung in catalog.shipped() if rung.name != "ncnn" and rung.op != "ceiling"]
+)
 def test_rung(benchmark, name):
     rung = available(name)
     op = op_named(rung.op)
     size = 1024 if MACHINE.has_real_gpu else 128
-    case = Case(op(op.shape_of_size(size if len(op.axes) > 1 else size * size), rung.header.types[0]))
+    size = {1: size * size, 4: size // 16}.get(len(op.axes), size)
+    case = Case(catalog.problem_for(rung, op.shape_of_size(size), rung.types[0], {}))
     benchmark.group = f"{rung.op} {case.problem.precision.name}"
     with MACHINE.plan(rung, case.problem).load(case.buffers) as job:
         job.run()

@@ -9,15 +9,16 @@ import numpy as np
 import pytest
 
 import harness
-from harness import toolchain
-from harness.backends.cpu.compiler import compiler
-from harness.backends.cpu.planner import default_parameters
-from harness.definitions.build import cached_product, run_tool
-from harness.definitions.case import Case
-from harness.definitions.expressions import Scope
-from harness.definitions.ops.add import Add
+from harness.checking.case import Case
 from harness.errors import Unavailable
-from harness.workflows import catalog
+from harness.ops import interface_of, oracle_of
+from harness.ops.add import Add
+from harness.planning import catalog
+from harness.rungs.c_compiler import compiler
+from harness.rungs.expressions import Scope
+from harness.runtime.cpu.kernel import default_parameters
+from harness.system import toolchain
+from harness.system.build import cached_product, run_tool
 from tests.support import ROOT, available, gemm_problem
 
 EMULATION = ROOT / "tests/emulation"
@@ -34,7 +35,7 @@ def sanitized(name):
     flags = ["-O0", "-w", "-fsanitize=address,signed-integer-overflow,bounds", "-fno-sanitize-recover", "-fopenmp"]
     flags += [f"-I{EMULATION}", f"-I{toolchain.provide('simde', 'include/simde').parent}"]
     flags += [f"-D{key}={value}" for key, value in parameters.items()]
-    key = (rung.source, flags, compiler(), [path.read_text() for path in sorted(EMULATION.iterdir())])
+    key = (rung.fingerprint, flags, compiler(), [path.read_text() for path in sorted(EMULATION.iterdir())])
 
     def make(folder):
         run_tool([*compiler()[0], *flags, rung.path, EMULATION / "driver.c", "-o", folder / "run", "-lm"], rung.path)
@@ -45,7 +46,7 @@ def sanitized(name):
 def tight_arguments(problem):
     """As `c_arguments`, for matrices with no gaps."""
     if problem.op != "gemm":
-        return problem.c_arguments()
+        return interface_of(problem).c_arguments
     steps = [
         (x.rows * x.cols * (x.batch > 1), *((1, x.rows) if x.transposed else (x.cols, 1))) for x in problem.layouts
     ]
@@ -60,8 +61,8 @@ def emulate(name, problems, threads=3):
     for problem in problems:
         givens.append([x.view(buffer) for x, buffer in zip(problem.layouts, Case(problem).buffers, strict=True)])
         stored = [v.swapaxes(1, 2) if x.transposed else v for x, v in zip(problem.layouts, givens[-1], strict=True)]
-        scratch = Scope(name, problem.variables() | parameters | {"THREADS": threads})(rung.header.scratch)
-        stream.append(struct.pack("5q", threads, problem.output, problem.bindings, scratch, len(stored)))
+        scratch = Scope(name, interface_of(problem).variables | parameters | {"THREADS": threads})(rung.header.scratch)
+        stream.append(struct.pack("5q", threads, problem.output, interface_of(problem).bindings, scratch, len(stored)))
         for data in (tight_arguments(problem), *(values.tobytes() for values in stored)):
             stream += [struct.pack("q", len(data)), data]
     done = subprocess.run([built], input=b"".join(stream), capture_output=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
@@ -70,7 +71,7 @@ def emulate(name, problems, threads=3):
     for problem, given in zip(problems, givens, strict=True):
         like = given[problem.output]
         got = np.frombuffer(done.stdout, like.dtype, like.size, offset).reshape(like.shape)
-        results.append((got, problem.compare(given, got, exhaustive=True)))
+        results.append((got, oracle_of(problem).compare(given, got, exhaustive=True)))
         offset += like.nbytes
     return results
 
@@ -89,7 +90,7 @@ def awkward_problems(dtype):
 
 @pytest.mark.parametrize("name", GEMMS)
 def test_gemm_is_right_and_touches_nothing_outside(name):
-    problems = awkward_problems(catalog.find(name).header.types[0].name)
+    problems = awkward_problems(catalog.find(name).types[0].name)
     wrong = [
         problem
         for problem, (_, result) in zip(problems, emulate(name, problems), strict=True)
@@ -100,7 +101,7 @@ def test_gemm_is_right_and_touches_nothing_outside(name):
 
 @pytest.mark.parametrize("name", [rung.name for rung in C_RUNGS if rung.op == "add"])
 def test_add_is_right_and_touches_nothing_outside(name):
-    problems = [Add((size,), catalog.find(name).header.types[0]) for size in (*range(35), 70001)]
+    problems = [Add((size,), catalog.find(name).types[0]) for size in (*range(35), 70001)]
     assert all(result.bad is None for _, result in emulate(name, problems))
 
 
@@ -120,13 +121,15 @@ def test_a_k_that_could_overflow_int32_is_refused():
 def test_the_guard_page_catches_a_stray_read(monkeypatch):
     monkeypatch.setitem(emulate.__globals__, "tight_arguments", lambda problem: struct.pack("q", problem.shape[0] + 1))
     with pytest.raises(AssertionError, match="SEGV"):
-        emulate("add/avx512", [Add((5,), catalog.find("add/avx512").header.types[0])])
+        emulate("add/avx512", [Add((5,), catalog.find("add/avx512").types[0])])
 
 
 def test_bf16_rounds_ties_to_even_and_keeps_nan():
     layout = gemm_problem(1, 1, 4, "bf16").layouts[0]
     low_nan = np.array(0x7F800001, np.uint32).view(np.float32)
-    rounded = layout.view(layout.pack(np.array([1 + 2**-8, 1 + 3 * 2**-8, low_nan, 1.5], np.float32)))
+    buffer = np.empty(layout.nbytes, np.uint8)
+    layout.write(buffer, np.array([1 + 2**-8, 1 + 3 * 2**-8, low_nan, 1.5], np.float32))
+    rounded = layout.view(buffer)
     assert rounded.dtype == ml_dtypes.bfloat16
     np.testing.assert_array_equal(rounded.astype(np.float32).ravel(), [1, 1 + 2**-6, np.nan, 1.5])
 

@@ -9,14 +9,16 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import harness
-from harness import toolchain
-from harness.definitions.case import Case
+from harness.checking.case import Case
+from harness.checking.suites import sampled, suite_for
 from harness.errors import Unavailable
-from harness.workflows import catalog, conformance
+from harness.measure import conformance
+from harness.planning import catalog
+from harness.system import toolchain
 from tests.support import MACHINE, SHADERS, available, gemm_problem, needs_lavapipe, own_copy, python, verdict
 
 EVERY_SHADER = [rung for rung in catalog.shipped() if rung.kind == "gpu"]
-OTHER_TYPES = [(rung.name, each.name) for rung in EVERY_SHADER for each in rung.header.types[1:] if rung.op == "gemm"]
+OTHER_TYPES = [(rung.name, each.name) for rung in EVERY_SHADER for each in rung.types[1:] if rung.op == "gemm"]
 
 
 @pytest.mark.parametrize("rung", EVERY_SHADER, ids=lambda rung: rung.name)
@@ -29,11 +31,11 @@ def test_compiles_alone_with_plain_glslc(rung, tmp_path):
 def test_passes_a_seeded_sample_of_both_suites(name):
     rung = available(name)
     for suite, count in (("netlib", 150), ("edges", 25)):
-        problems = conformance.suite_for(rung, suite, rung.header.types[0], MACHINE)
+        problems = suite_for(rung, suite, rung.types[0], MACHINE)
         # gemv is compiled anew for each thin size, and the software driver is slow to compile.
-        quick = [p for p in problems if max(p.shape) < 1000 and not p.fused_option()]
+        quick = [p for p in problems if max(p.shape) < 1000 and not p.epilogue]
         count = count // 5 if name == "gemv" else count
-        report = conformance.check(rung, conformance.sampled(quick, count, seed=0), suite, MACHINE, {})
+        report = conformance.check(rung, sampled(quick, count, seed=0), suite, MACHINE, {})
         assert (report.result.row.reason, report.passed) == ("", count)
 
 
@@ -46,7 +48,7 @@ def test_is_right_in_its_other_types(name, dtype):
 @pytest.mark.parametrize("name", SHADERS)
 def test_takes_a_split_grid_with_a_shared_b(name):
     rung = available(name)
-    problem = gemm_problem(257, 259, 5, rung.header.types[0].name, batch=3, shared_b=True, max_groups=1)
+    problem = gemm_problem(257, 259, 5, rung.types[0].name, batch=3, shared_b=True, max_groups=1)
     assert verdict(rung, problem).reason == ""
 
 
@@ -58,7 +60,7 @@ def test_grids_past_the_real_limit_are_split(shape, batch):
 @pytest.mark.parametrize("name", SHADERS)
 def test_repeats_bit_for_bit(name):
     rung = available(name)
-    case = Case(gemm_problem(128, 128, 512, rung.header.types[0].name))
+    case = Case(gemm_problem(128, 128, 512, rung.types[0].name))
     with MACHINE.plan(rung, case.problem).load(case.buffers) as job:
         outputs = set()
         for _ in range(5):
@@ -73,7 +75,7 @@ def test_repeats_bit_for_bit(name):
 @pytest.mark.parametrize("name", SHADERS)
 def test_is_right_up_to_the_software_drivers_loop_limit_and_names_it_beyond(name):
     rung = available(name)
-    dtype = rung.header.types[0].name
+    dtype = rung.types[0].name
     assert verdict(rung, gemm_problem(1, 1, 32768, dtype, fill="ones")).reason == ""
     with pytest.raises(Unavailable, match="loop limit"):
         MACHINE.plan(rung, gemm_problem(1, 1, 70000, dtype, fill="ones"))
@@ -90,7 +92,7 @@ def test_fp16_inputs_are_summed_in_fp32(name):
 @pytest.mark.parametrize(("activation", "fused"), [("relu", 1), ("gelu", 0)])
 def test_bias_and_activation_fused_or_in_a_pass_of_their_own(name, activation, fused):
     rung = available(name)
-    problem = gemm_problem(35, 79, 19, rung.header.types[0].name, beta=1.3, bias=True, activation=activation)
+    problem = gemm_problem(35, 79, 19, rung.types[0].name, beta=1.3, bias=True, activation=activation)
     assert verdict(rung, problem, {"FUSED": fused}).reason == ""
 
 
@@ -138,7 +140,7 @@ OPTIONS = st.fixed_dictionaries(
 @given(SIZES, OPTIONS)
 def test_any_shape_and_options(name, shape, options):
     rung = available(name)
-    assert verdict(rung, gemm_problem(*shape, rung.header.types[0].name, **options)).reason == ""
+    assert verdict(rung, gemm_problem(*shape, rung.types[0].name, **options)).reason == ""
 
 
 @pytest.mark.parametrize("name", ["tiled", "register_tiled", "vectorized", "subgroup_shuffle", "warp_tiled", "gemv"])

@@ -1,0 +1,84 @@
+"""The plan for a call. It is remembered, since planning takes far longer than a small product."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.api.recording import THIS_THREAD
+from harness.errors import BadInput, Unavailable
+from harness.ops.gemm.problem import Gemm
+from harness.ops.problem import Problem
+from harness.planning.choice import TUNINGS, choose
+from harness.planning.machine import Machine
+from harness.planning.plan import Plan
+from harness.rungs.header import parameter
+from harness.rungs.rung import FILE_ENDINGS, Rung, file_version
+from harness.runtime.vulkan.context import Context
+from harness.runtime.vulkan.discovery import select_device
+from harness.system.files import user_path
+from harness.system.host import cores
+
+log = logging.getLogger("harness")
+
+RungName = str | os.PathLike[str]
+DeviceName = int | str | None
+Parameters = Mapping[str, int] | None
+
+
+class Request(NamedTuple):
+    """How the caller wants a problem to be run."""
+
+    rung: str
+    device: str | None
+    settings: tuple[tuple[str, int], ...]
+    resident: bool  # its arrays stay on the device
+
+
+def request(rung: RungName, device: DeviceName, parameters: Parameters, context: Context | None) -> Request:
+    """`context` is that of the call's DeviceArrays, if it has any."""
+    if not isinstance(rung, str | os.PathLike):
+        raise TypeError(f"rung must be a name or a path, not {type(rung).__name__}")
+    if parameters is not None and not isinstance(parameters, Mapping):
+        raise TypeError(f"parameters must be a dict such as {{'BM': 64}}, not {type(parameters).__name__}")
+    settings = tuple((str(name), parameter(value)) for name, value in parameters.items()) if parameters else ()
+    if context is None:
+        return Request(os.fspath(rung), None if device is None else str(device), settings, resident=False)
+    if device is not None and select_device(str(device)).index != context.info.index:
+        raise BadInput(f"device is {device!r}, but the arrays are on {context.info.name}")
+    return Request(os.fspath(rung), str(context.info.index), settings, resident=True)
+
+
+@functools.lru_cache(maxsize=1)
+def _tunings_version(folder: str, second: int) -> Hashable:
+    """Changes when a tuning is saved under the working folder. The arguments make it look again."""
+    return folder, tuple((path, path.stat().st_mtime_ns) for path in TUNINGS[0].glob("*/tunings"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    problem: Problem, wanted: Request, narrow: bool, folders: Sequence[Path], version: Hashable
+) -> tuple[Rung, Plan]:
+    machine, settings = Machine(wanted.device), dict(wanted.settings)
+    rung, plan = choose(problem, wanted.rung, machine, settings, folders, shaders_only=wanted.resident)
+    if narrow and rung.kind == "gpu" and isinstance(plan.problem, Gemm) and plan.problem.precision == problem.precision:
+        with contextlib.suppress(Unavailable):
+            plan = machine.tuned_plan(rung, dataclasses.replace(plan.problem, narrow=True), settings, folders)
+    return rung, plan
+
+
+def chosen(problem: Problem, wanted: Request, narrow: bool = False) -> tuple[Rung, Plan]:
+    """With `narrow`, a gemm rung that can round its own sums to the input type does so."""
+    recording = THIS_THREAD.recording
+    folders = recording.tunings if recording else TUNINGS
+    version: Hashable = _tunings_version(os.getcwd(), int(time.monotonic()))  # noqa: PTH109 (Path is slower)
+    if wanted.rung.lower().endswith(FILE_ENDINGS):  # the user may be editing it
+        version = version, file_version(user_path(wanted.rung))
+    rung, plan = _plan(problem, wanted, narrow, folders, (version, wanted.resident or cores()))
+    log.info("%s on %s%s: %s", rung.name, plan.device.name, ", tuned" if plan.tuned else "", plan.parameters)
+    return rung, plan

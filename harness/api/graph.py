@@ -1,0 +1,109 @@
+"""Calls that are recorded once, and then run with one submit each time."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from harness.api.arrays import empty, resident_of
+from harness.api.recording import THIS_THREAD, Recording
+from harness.api.resident import require_ready, turn
+from harness.arrays.layout import Layout
+from harness.arrays.precision import dtype_of
+from harness.errors import BadInput
+from harness.planning.choice import TUNINGS
+from harness.runtime.vulkan import requirements
+from harness.runtime.vulkan.bridge import Program
+from harness.runtime.vulkan.executor import Executor
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.runtime.vulkan.job import Schedule
+
+
+class Graph:
+    """Inside `with Graph() as graph:`, this thread's calls on DeviceArrays are recorded and not run."""
+
+    def __init__(self) -> None:
+        self._recording: Recording | None = None
+        self._executor: Executor | None = None
+        self._program: Program | None = None
+        self._is_complete = False
+        self._has_run = False
+
+    def __enter__(self) -> Self:
+        self._begin(TUNINGS)
+        return self
+
+    def _begin(self, tunings: Sequence[Path]) -> Recording:
+        if THIS_THREAD.recording:
+            raise BadInput("this thread is recording another graph already")
+        if self._recording:
+            raise BadInput("a graph is recorded only once; make a new one")
+        self._recording = THIS_THREAD.recording = Recording(tunings)
+        return self._recording
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        recording, THIS_THREAD.recording = self._recording, None
+        if error or not recording:
+            return
+        if recording.context:
+            with turn(recording.context):
+                self._executor = Executor(recording.context, recording.steps, list(recording.buffers))
+                self._program = self._executor.program(recording.steps)
+        self._is_complete = True
+
+    @contextlib.contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Names the calls inside it, for `profile`."""
+        recording = self._recording
+        if recording is None or recording is not THIS_THREAD.recording:
+            raise BadInput("a step is named inside the graph's `with`")
+        outer, recording.step_name = recording.step_name, str(name)
+        try:
+            yield
+        finally:
+            recording.step_name = outer
+
+    def _start(self) -> None:
+        if THIS_THREAD.recording:
+            raise BadInput("a graph cannot run while one is being recorded")
+        if not (self._is_complete and self._recording):
+            raise BadInput("this graph has not been recorded to its end")
+        if not self._has_run:
+            for memory in self._recording.awaited:
+                require_ready(memory)
+            for memory in self._recording.results():
+                memory.awaits_graph = False
+            self._has_run = True
+
+    def run(self) -> None:
+        """Runs the recorded calls on what their arrays hold now, and waits for the end."""
+        self._start()
+        if self._executor and self._program:
+            with self._executor.context:
+                self._program.run()
+
+    def profile(self) -> dict[str, float]:
+        """Runs the graph some dozens of times, and gives the seconds of each step and of the whole."""
+        self._start()
+        if not self._executor:
+            return {}
+        with self._executor.context:
+            return self._executor.profile()
+
+
+def traced(
+    program: Callable[..., None], layouts: Sequence[Layout], device: DeviceInfo, tunings: Sequence[Path]
+) -> Schedule:
+    """What `program(graph, *matrices)` records, as plain data. Nothing is allocated, and the device is not opened."""
+    graph = Graph()
+    recording = graph._begin(tunings)
+    try:
+        arrays = [empty((x.rows, x.cols), dtype_of(x.element), device.index) for x in layouts]
+        for array in arrays:
+            recording.number_of(resident_of(array).memory.allocation)
+        program(graph, *arrays)
+    finally:
+        THIS_THREAD.recording = None
+    sizes = [allocation.nbytes for allocation in recording.buffers]
+    requirements.require_memory({f"buffer {index}": size for index, size in enumerate(sizes)}, device)
+    return Schedule(device.index, tuple(recording.steps), tuple(sizes[len(layouts) :]))

@@ -1,0 +1,1 @@
+"""Number types, and how arrays of them lie in memory."""

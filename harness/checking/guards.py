@@ -1,0 +1,60 @@
+"""Guard cells: known bytes around the values of a test buffer, which show a stray read or write."""
+
+import numpy as np
+
+from harness.arrays.layout import Layout, aligned_bytes
+from harness.arrays.precision import Array
+from harness.errors import TooLarge
+from harness.ops.problem import Problem
+from harness.runtime.vulkan import requirements
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.system.host import memory_bytes
+from harness.system.parallel import copy_into
+from harness.system.text import byte_size
+
+GUARD_ROWS = 2
+GUARD_BYTES = (4096, 1 << 20)  # least and most
+HOST_COPIES = 3  # of the operands, at the peak of a verified run
+
+POISON = 0xFF  # NaN in every float type, so a stray read or an unwritten cell shows in the result
+OUTPUT_GUARD = 0xA5  # a tiny finite number: arithmetic on a NaN could write back the same bits
+
+
+def guarded_bytes(layout: Layout) -> int:
+    least, most = GUARD_BYTES
+    return layout.nbytes + min(max(GUARD_ROWS * layout.pitch * layout.itemsize, least), most)
+
+
+def require_room(problem: Problem, device: DeviceInfo | None) -> None:
+    """For a check of the problem, on this Vulkan device if it is for a shader."""
+    sizes = {layout.name: guarded_bytes(layout) for layout in problem.layouts}
+    if device:
+        requirements.require_memory(sizes, device)
+    need, have = HOST_COPIES * sum(sizes.values()), memory_bytes()
+    if need > have:
+        raise TooLarge(f"this problem needs {byte_size(need)} of host memory; there is {byte_size(have)}")
+
+
+def guarded(layout: Layout, values: Array | float | None, *, output: bool = False) -> Array:
+    """A new buffer of `values`, rounded to the element type. None leaves every cell poisoned."""
+    buffer = aligned_bytes(guarded_bytes(layout))
+    if values is None:
+        copy_into(buffer[: layout.nbytes], np.broadcast_to(np.uint8(POISON), layout.nbytes))
+    else:
+        layout.write(buffer, values)
+    layout.padding(buffer)[...] = OUTPUT_GUARD if output else 0
+    buffer[layout.nbytes :] = OUTPUT_GUARD if output else POISON
+    return buffer
+
+
+def stray_write(layout: Layout, buffer: Array) -> str:
+    """Where an output's guard cells were overwritten, or nothing if they are whole."""
+    gaps = layout.padding(buffer) != OUTPUT_GUARD
+    if gaps.any():
+        _, row, byte = np.unravel_index(gaps.argmax(), gaps.shape)
+        return f"wrote past the end of a row, at {layout.name}[{row}, {layout.cols + byte // layout.itemsize}]"
+    tail = buffer[layout.nbytes :] != OUTPUT_GUARD
+    if tail.any():
+        row, col = divmod(int(tail.argmax()) // layout.itemsize, max(layout.pitch, 1))
+        return f"wrote past the end of {layout.name}, at {layout.name}[{layout.rows + row}, {col}]"
+    return ""

@@ -1,0 +1,28 @@
+"""An op's suites, fitted to a rung's tiles."""
+
+import random
+from collections.abc import Sequence
+
+from harness.arrays.precision import Precision
+from harness.ops import op_named
+from harness.ops.problem import Problem
+from harness.planning.catalog import typical_plan
+from harness.planning.machine import Machine
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+
+USUAL_TILE = 16  # for a rung that names none
+
+
+def suite_for(
+    rung: Rung, name: str, precision: Precision, machine: Machine, settings: Settings | None = None
+) -> list[Problem]:
+    op, tiles = op_named(rung.op), typical_plan(rung, precision, machine, settings).tiles
+    edges = [sizes or [USUAL_TILE] for sizes in tiles or [()] * len(op.axes)]
+    return op.suite(name, precision, edges, rung.header.only)
+
+
+def sampled(problems: Sequence[Problem], count: int | None, seed: int) -> Sequence[Problem]:
+    if count is None or count >= len(problems):
+        return problems
+    return [problems[index] for index in sorted(random.Random(seed).sample(range(len(problems)), count))]

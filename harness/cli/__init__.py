@@ -1,0 +1,41 @@
+"""The installed `gemm-ladder` command. The modules beside this one hold what all commands share."""
+
+import importlib
+import importlib.metadata
+import signal
+import sys
+
+from harness.errors import unknown
+
+COMMANDS = {
+    "bench": "check, time and plot rungs",
+    "run": "one rung on one problem",
+    "check": "test rungs on awkward problems",
+    "tune": "search a rung's parameters",
+    "compare": "two rungs, runs or devices side by side",
+    "devices": "what this machine has, and what can run on it",
+    "ceilings": "what the device can do at best",
+    "block": "a transformer block built from rungs, timed step by step",
+    "experiment": "repeat one of the findings in the docs",
+    "export": "write a shader's SPIR-V and launch for another engine",
+    "report": "regenerate the tables and plots of the docs",
+    "new": "start a rung of your own",
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: gemm-ladder COMMAND [--help]\n")
+        print("\n".join(f"  {command:<12}{purpose}" for command, purpose in COMMANDS.items()))
+    elif name == "--version":
+        print(importlib.metadata.version("gemm-ladder"))
+    elif name in COMMANDS:
+        try:
+            command = importlib.import_module(f"harness.{name}")
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        command.main(arguments, f"gemm-ladder {name}")
+    else:
+        print(f"error: {unknown('command', name, COMMANDS)}", file=sys.stderr)
+        sys.exit(2)

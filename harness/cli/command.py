@@ -1,0 +1,73 @@
+"""Runs a command, so that every expected failure ends as one line and an exit status."""
+
+import argparse
+import logging
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from harness.errors import BadInput, LadderError
+from harness.system.text import printable
+
+Arguments = argparse.Namespace
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own takes -1e-3 for a flag
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}; see {self.prog} --help")
+
+
+def _say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+class _Warnings(logging.Handler):
+    """Says each thing once, though the worker may find it out too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self._said:
+            self._said.add(record.getMessage())
+            _say(f"warning: {record.getMessage()}")
+
+
+def execute(
+    description: str | None,
+    configure: Callable[[Parser], None],
+    body: Callable[[Arguments], int],
+    argv: Sequence[str] | None,
+    prog: str | None,
+) -> NoReturn:
+    log = logging.getLogger("harness")
+    log.handlers, log.propagate = [_Warnings()], False
+    parser = Parser(prog, description=description, allow_abbrev=False)
+    configure(parser)
+    try:
+        status = body(parser.parse_intermixed_args(argv))
+        sys.stdout.flush()
+    except LadderError as error:
+        _say(f"error: {error}")
+        status = error.exit_status
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except OSError as error:
+        _say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        status = BadInput.exit_status
+    except MemoryError:
+        _say("error: out of host memory; try a smaller size")
+        status = BadInput.exit_status
+    except KeyboardInterrupt:
+        _say("interrupted; whatever had finished is stored")
+        status = 128 + signal.SIGINT
+    sys.exit(status)

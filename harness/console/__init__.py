@@ -1,1 +1,0 @@
-"""What the commands share: arguments, output and exit statuses."""

@@ -1,0 +1,1 @@
+"""Checks and times plans in the worker process."""

@@ -1,0 +1,89 @@
+"""Runs a rung through a suite of awkward problems."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from harness.checking import guards
+from harness.checking.suites import suite_for
+from harness.errors import Unavailable
+from harness.measure import predict
+from harness.measure.entries import Entry, Result, blank_row
+from harness.measure.isolated import verified
+from harness.ops import op_named
+from harness.ops.problem import Problem
+from harness.planning.machine import Machine
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+
+PATIENCE_SECONDS = 60.0  # for a small case, where there is no watchdog
+SLOWEST_RATES = {"gpu": 1e10, "software": 1e8, "cpu": 1e8}  # of work in a second: a slower kernel counts as hung
+
+
+@dataclass(frozen=True)
+class Report:
+    suite: str
+    result: Result  # the first failure, or else the case with the worst error
+    passed: int = 0
+    refused: dict[str, int] = field(default_factory=dict)  # reason -> cases
+
+
+def _checked(rung: Rung, problem: Problem, machine: Machine, settings: Settings, timeout: float | None) -> Result:
+    try:
+        plan = machine.plan(rung, problem, settings)
+        guards.require_room(plan.problem, machine.gpu if rung.kind == "gpu" else None)
+    except Unavailable as error:
+        return Result(blank_row(rung, problem, machine.home(rung), reason=str(error)))
+    row = dataclasses.replace(blank_row(rung, plan.problem, machine.home(rung)), parameters=plan.parameters)
+    usual = predict.hang_limit(predict.time_limit(plan.device, None, PATIENCE_SECONDS))
+    return verified(Entry(row, plan, timeout or usual + problem.work / SLOWEST_RATES[plan.device.kind]))
+
+
+def check(
+    rung: Rung,
+    problems: Iterable[Problem],
+    suite: str,
+    machine: Machine,
+    settings: Settings,
+    timeout: float | None = None,
+) -> Report:
+    """Stops at the first failure. A case that the rung refuses is counted, and does not pass."""
+    passed, refused = 0, collections.Counter[str]()
+    shown: Result | None = None
+    for problem in problems:
+        result = _checked(rung, problem, machine, settings, timeout)
+        if result.row.status == "skipped":
+            refused[result.row.reason] += 1
+            shown = shown or result
+        elif not result.row.ok:
+            return Report(suite, result, passed, dict(refused))
+        else:
+            passed += 1
+            if passed == 1 or shown is None or (result.row.error or 0) > (shown.row.error or 0):
+                shown = result
+    if shown is None:
+        raise Unavailable(f"the suite {suite} has no case for this type")
+    return Report(suite, shown, passed, dict(refused))
+
+
+def check_suite(
+    rung: Rung,
+    suite: str,
+    dtype: str | None,
+    machine: Machine,
+    settings: Settings,
+    select: Callable[[list[Problem]], Iterable[Problem]],
+    timeout: float | None = None,
+) -> Report:
+    """`select` may thin the cases out, or watch them go by."""
+    precision = rung.types[0]
+    try:
+        precision = rung.precision(dtype)
+        return check(
+            rung, select(suite_for(rung, suite, precision, machine, settings)), suite, machine, settings, timeout
+        )
+    except Unavailable as error:
+        op = op_named(rung.op)
+        problem = op.problem(op.shape_of_size(op.typical_size), precision)
+        return Report(suite, Result(blank_row(rung, problem, machine.home(rung), reason=str(error))))

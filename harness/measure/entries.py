@@ -1,0 +1,93 @@
+"""What is sent to the worker to be measured, and the rows that come of it."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.checking import case
+from harness.checking.case import Verdict
+from harness.errors import KernelFailure, Unavailable
+from harness.measure import timing
+from harness.ops import definition_digest
+from harness.ops.problem import Problem
+from harness.planning.plan import Plan
+from harness.results import store
+from harness.results.rows import Row
+from harness.rungs.rung import Rung
+from harness.runtime.job import Device
+from harness.system.files import digest, source_digest
+from harness.system.host import variables_starting
+
+LOAD_SECONDS = 300.0  # to compile a pipeline, import a library and upload
+
+# Variables that change what a library, OpenMP or a driver runs.
+CPU_VARIABLES = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_")
+GPU_VARIABLES = ("LP_", "GALLIVM_", "RADV_", "ACO_", "ANV_", "INTEL_DEBUG", "NVIDIA_TF32", "CUBLAS_")
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Row
+    plan: Plan
+    timeout: float  # after which one run has hung
+    load_timeout: float = LOAD_SECONDS
+
+
+@dataclass(frozen=True)
+class Result:
+    row: Row
+    details: str = ""  # the map of a wrong output
+
+
+def blank_row(rung: Rung, problem: Problem, device: Device, reason: str = "") -> Row:
+    return Row(
+        rung.name,
+        problem.op,
+        problem.shape,
+        problem.precision.name,
+        device.name,
+        "skipped",
+        reason,
+        kind=rung.kind,
+        step=rung.step,
+        sum_dtype=problem.precision.sum,
+        options=problem.options,
+        device_kind=device.kind,
+        driver=device.driver,
+        threads=device.threads,
+        source=rung.fingerprint if rung.source else "",
+        time=store.now(),
+    )
+
+
+def planned_row(rung: Rung, plan: Plan, cold: bool = False) -> Row:
+    """All that is known before the run, with the key under which it is stored."""
+    problem = plan.problem
+    what = (
+        rung.name,
+        plan.code,
+        problem.op,
+        problem.shape,
+        problem.precision.name,
+        sorted(problem.options.items()),
+    )
+    checker = definition_digest(problem.op), source_digest(Path(case.__file__).parent)
+    variables = variables_starting(CPU_VARIABLES if plan.device.kind == "cpu" else GPU_VARIABLES)
+    key = digest(what, dataclasses.astuple(plan.device), variables, checker, timing.PROTOCOL, cold)
+    row = blank_row(rung, problem, plan.device)
+    return dataclasses.replace(row, parameters=plan.parameters, tuned=plan.tuned, cold=cold, key=key)
+
+
+def judged(row: Row, verdict: Verdict, plan: Plan, when: str = "") -> Result:
+    error = verdict.error if math.isfinite(verdict.error) else None
+    reason = "; ".join(filter(None, (when, verdict.reason, plan.caveat))) if verdict.reason else ""
+    status = "wrong" if reason else "ok"
+    extras = {} if reason else row.extras
+    row = dataclasses.replace(row, status=status, reason=reason, error=error, error_limit=verdict.limit, extras=extras)
+    return Result(row, verdict.details)
+
+
+def failed(row: Row, error: KernelFailure | Unavailable) -> Result:
+    status = "error" if isinstance(error, KernelFailure) else "skipped"
+    return Result(dataclasses.replace(row, status=status, reason=str(error)))

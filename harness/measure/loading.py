@@ -1,0 +1,74 @@
+"""In the worker: test data that is kept between requests, and jobs whose every call is watched."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from harness.arrays.precision import Array
+from harness.checking.case import Case
+from harness.measure.entries import Entry
+from harness.ops.problem import Problem
+from harness.planning.plan import Library
+from harness.runtime.job import Job
+from harness.system.host import memory_bytes
+from harness.system.worker import watched
+
+KEPT_CASES = 4
+KEPT_SHARE = 1 / 16  # of the host's memory
+
+_cases: dict[tuple[Problem, bool], Case] = {}  # the one used longest ago first
+
+
+def case_for(problem: Problem, exhaustive: bool = False) -> Case:
+    """Neighbouring tasks share their data, and the verdict on an output that was seen before."""
+    key = (problem, exhaustive)
+    known = _cases.pop(key, None)
+    while len(_cases) >= KEPT_CASES or sum(x.traffic for x, _ in _cases) > KEPT_SHARE * memory_bytes():
+        del _cases[next(iter(_cases))]
+    _cases[key] = known or Case(problem, exhaustive=exhaustive)
+    return _cases[key]
+
+
+class WatchedJob:
+    """If a call does not return in time, the parent ends this process and blames entry number `index`."""
+
+    def __init__(self, job: Job, entry: Entry, index: int) -> None:
+        self._job, self._entry, self._index = job, entry, index
+
+    def _watch(self, runs: int = 1) -> AbstractContextManager[None]:
+        return watched(self._index, runs * self._entry.timeout)
+
+    def write(self, index: int, data: Array) -> None:
+        with watched(self._index, self._entry.load_timeout):
+            self._job.write(index, data)
+
+    def read(self, index: int) -> Array:
+        with watched(self._index, self._entry.load_timeout):
+            return self._job.read(index)
+
+    def run(self) -> None:
+        with self._watch():
+            self._job.run()
+
+    def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        with self._watch(runs=1 if repeats * samples == 1 else 2):  # several are asked for only if they are quick
+            return self._job.time(repeats, samples, cold)
+
+    def resources(self) -> Mapping[str, int | str]:
+        with self._watch():
+            return self._job.resources()
+
+    def profile(self) -> Mapping[str, float]:
+        with self._watch(runs=10):
+            return self._job.profile()
+
+
+@contextlib.contextmanager
+def loaded(entry: Entry, case: Case, index: int = 0) -> Iterator[Job]:
+    if isinstance(entry.plan.kernel, Library):  # it sets itself up in its first run
+        entry = dataclasses.replace(entry, timeout=max(entry.timeout, entry.load_timeout))
+    with contextlib.ExitStack() as stack:
+        with watched(index, entry.load_timeout):
+            job = stack.enter_context(entry.plan.load(case.buffers))
+        yield WatchedJob(job, entry, index)

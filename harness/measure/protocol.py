@@ -1,0 +1,113 @@
+"""In the worker: verify, time, verify again. It is the only way that a row gets a figure."""
+
+import contextlib
+import dataclasses
+import functools
+import statistics
+import time
+from collections.abc import Sequence
+
+from harness.checking.case import Case
+from harness.checking.guards import guarded
+from harness.measure import timing
+from harness.measure.entries import Entry, Result, judged
+from harness.measure.loading import case_for, loaded
+from harness.ops.problem import Problem
+from harness.planning.plan import Plan
+from harness.results.rows import Row
+from harness.runtime.job import Job
+
+LATENCY_SECONDS = 0.1
+IDLE_POLL_SECONDS, IDLE_POLLS = 0.01, 50
+STALE = 1.0  # what an output holds before timing: finite, and not the answer
+
+
+def verify_once(entry: Entry) -> Result:
+    case = case_for(entry.plan.problem)
+    with loaded(entry, case) as job:
+        job.run()
+        return judged(entry.row, case.verify(job.read), entry.plan)
+
+
+def time_once(entry: Entry) -> float:
+    """Unchecked, so it serves only to predict."""
+    with loaded(entry, Case(entry.plan.problem)) as job:
+        job.run()
+        return job.time(1, 1)[0]
+
+
+def _latency(job: Job, case: Case, runs: int) -> float:
+    """Upload, run and download, by the wall clock."""
+    problem = case.problem
+    seconds: list[float] = []
+    while sum(seconds) < LATENCY_SECONDS and len(seconds) < runs:
+        start = time.perf_counter()
+        for index, buffer in enumerate(case.buffers):
+            if (index != problem.output or problem.reads_output) and index not in problem.resident:
+                job.write(index, buffer)
+        job.run()
+        job.read(problem.output)
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def _once_idle(timer: timing.Timer, repeats: int, samples: int) -> Sequence[float]:
+    """A library's threads spin for a while after its call, and would take cores from the next kernel."""
+    for _ in range(IDLE_POLLS):
+        busy = time.process_time()
+        time.sleep(IDLE_POLL_SECONDS)
+        if time.process_time() - busy < IDLE_POLL_SECONDS / 4:
+            break
+    return timer(repeats, samples)
+
+
+def _with_figures(row: Row, problem: Problem, measured: timing.Timing, latency: float | None, job: Job) -> Row:
+    return dataclasses.replace(
+        row,
+        seconds=measured.median,
+        gflops=problem.flops / measured.median / 1e9,
+        gbps=problem.traffic / measured.median / 1e9,
+        spread=measured.spread,
+        seconds_low=measured.low,
+        seconds_high=measured.high,
+        samples=measured.samples,
+        latency=latency or measured.median,
+        resources=dict(job.resources()),
+    )
+
+
+def measure(entries: Sequence[Entry], rules: timing.Rules, rounds: int, exhaustive: bool) -> list[Result]:
+    """Several entries of one shape are timed in turn. Each row comes from `planned_row`."""
+    cases = {problem: case_for(problem, exhaustive) for problem in dict.fromkeys(x.plan.problem for x in entries)}
+    with contextlib.ExitStack() as stack:
+        jobs = [stack.enter_context(loaded(x, cases[x.plan.problem], index)) for index, x in enumerate(entries)]
+        return _measure_loaded([(x.row, x.plan, cases[x.plan.problem]) for x in entries], jobs, rules, rounds)
+
+
+def _measure_loaded(
+    entries: Sequence[tuple[Row, Plan, Case]], jobs: Sequence[Job], rules: timing.Rules, rounds: int
+) -> list[Result]:
+    results, latencies = [], {}
+    for index, ((row, plan, case), job) in enumerate(zip(entries, jobs, strict=True)):
+        job.run()
+        results.append(judged(row, case.verify(job.read), plan))
+        if results[-1].row.ok:
+            latencies[index] = None if plan.device.kind == "cpu" else _latency(job, case, rules.latency_runs)
+            # A kernel that works only on a fresh output, and rests on the others, leaves this behind.
+            output = plan.problem.output
+            job.write(output, guarded(plan.problem.layouts[output], STALE, output=True))
+    if not latencies:
+        return results
+
+    cold, problem = entries[0][0].cold, entries[0][1].problem
+    timers = [functools.partial(jobs[index].time, cold=cold) for index in latencies]
+    if len(timers) > 1 and any(plan.device.kind == "cpu" for _, plan, _ in entries):
+        timers = [functools.partial(_once_idle, timer) for timer in timers]
+    timings = timing.take_turns(timers, not (cold or problem.reads_output), rounds, rules)
+    for (index, latency), measured in zip(latencies.items(), timings, strict=True):
+        (row, plan, case), job = entries[index], jobs[index]
+        row = dataclasses.replace(row, extras={**row.extras, **job.profile()})
+        results[index] = judged(row, case.verify(job.read), plan, "right at first, but wrong after timing")
+        if results[index].row.ok:
+            results[index] = Result(_with_figures(results[index].row, plan.problem, measured, latency, job))
+    return results

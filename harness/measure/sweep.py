@@ -1,0 +1,209 @@
+"""Measures many rungs on many problems, through the store."""
+
+import dataclasses
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.arrays.precision import Precision, precisions_named
+from harness.checking import guards
+from harness.errors import KernelFailure, TooLarge, Unavailable
+from harness.measure import predict, protocol, timing
+from harness.measure.baselines import SETTLING_SECONDS, Budget, Role
+from harness.measure.entries import Entry, Result, blank_row, failed, planned_row
+from harness.measure.isolated import INTERLEAVED_ROUNDS, measured
+from harness.ops import op_named
+from harness.ops.ceiling import CEILING
+from harness.ops.problem import Options, Problem, Shape
+from harness.planning import catalog
+from harness.planning.machine import Machine
+from harness.planning.plan import Plan
+from harness.results.comparison import Pair
+from harness.results.rows import Row
+from harness.results.store import Store, now
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+from harness.system.text import duration
+from harness.system.worker import WORKER
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    rung: Rung
+    row: Row
+    plan: Plan | None = None  # without one, the row says why it is skipped
+    plan_for: Callable[[Problem], Plan] | None = None  # the same for a smaller problem, to predict its time from
+    role: Role = Role.NAMED
+
+    @property
+    def settings(self) -> Settings:
+        return self.plan.settings if self.plan else {}
+
+
+@dataclass(kw_only=True)
+class Sweep:
+    machine: Machine
+    store: Store | None = None
+    force: bool = False
+    cold: bool = False
+    exhaustive: bool = False
+    max_seconds: float | None = None
+    patience: float = 10.0  # the default of max_seconds where there is no watchdog
+    tunings: Sequence[Path] = ()
+    interleave: bool = False
+    timeout: float | None = None  # after which a run has hung; by default it follows from max_seconds
+    budget: Budget = field(default_factory=Budget)
+    _rates: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def task(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
+        plan = self.machine.tuned_plan(rung, problem, settings, self.tunings)
+        return self.task_of(rung, plan, functools.partial(self.machine.plan, rung, settings=plan.settings))
+
+    def task_of(self, rung: Rung, plan: Plan, plan_for: Callable[[Problem], Plan]) -> Task:
+        guards.require_room(plan.problem, self.machine.gpu if rung.kind == "gpu" else None)
+        return Task(rung, planned_row(rung, plan, self.cold), plan, plan_for)
+
+    def skipped(self, rung: Rung, problem: Problem, error: Unavailable) -> Task:
+        return Task(rung, blank_row(rung, problem, self.machine.home(rung), reason=str(error)))
+
+    def task_or_reason(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
+        try:
+            return self.task(rung, problem, settings)
+        except Unavailable as error:
+            return self.skipped(rung, problem, error)
+
+    def tasks(
+        self,
+        entries: Sequence[tuple[Rung, str | None]],
+        requests: Sequence[tuple[Shape, Options]],
+        settings: Settings,
+        chosen: Sequence[Rung] = (),
+        must_fit: bool = False,
+    ) -> list[Task]:
+        """Plans everything first, so that bad input stops a sweep before it starts.
+
+        `settings` and `must_fit` apply to the `chosen` rungs, and not to their baselines.
+        """
+        tasks = []
+        for shape, options in requests:
+            for rung, dtype in entries:
+                op, own = op_named(rung.op), settings if rung in chosen else {}
+                precision: Precision = precisions_named(dtype)[0] if dtype else rung.types[0]
+                try:
+                    precision = rung.precision(dtype)
+                    tasks.append(self.task(rung, catalog.problem_for(rung, shape, precision, options), own))
+                except Unavailable as error:
+                    if must_fit and rung in chosen and isinstance(error, TooLarge):
+                        raise
+                    tasks.append(self.skipped(rung, op.problem(shape, precision, **options), error))
+        return tasks
+
+    def _limit(self, plan: Plan) -> float:
+        return predict.time_limit(plan.device, self.max_seconds, self.patience)
+
+    def _predicted(self, task: Task, plan: Plan, limit: float) -> float:
+        rate = self._rates.get((task.row.rung, task.row.dtype))
+        if rate and plan.problem.work <= limit * rate:
+            return plan.problem.work / rate
+        if not (plan_for := task.plan_for):
+            return 0
+        timeout = self.timeout or predict.hang_limit(self._limit(plan))
+
+        def time_once(probe: Problem) -> float:
+            return WORKER.call(protocol.time_once, Entry(task.row, plan_for(probe), timeout))
+
+        return predict.predicted_seconds(plan.problem, time_once, limit)
+
+    def admit(self, task: Task, stored: Row | None = None) -> Entry | Row:
+        """What to send to the worker, or else the row that says why not."""
+        if (plan := task.plan) is None:
+            return task.row
+        own_limit = self._limit(plan)
+        limit = min(own_limit, self.budget.longest_run(task.role))
+        if not limit:
+            return dataclasses.replace(task.row, reason=self.budget.reason)
+        # A prediction that was made against a lower limit may be too rough for this one.
+        if stored and (stored.predicted_seconds or 0) > limit and (stored.limit_seconds or 0) >= limit:
+            seconds = stored.predicted_seconds or 0
+        else:
+            try:
+                seconds = self._predicted(task, plan, limit)
+            except KernelFailure as error:
+                return failed(task.row, error).row
+        if seconds <= limit:
+            return Entry(task.row, plan, self.timeout or predict.hang_limit(own_limit, seconds))
+        reason = f"one run would take about {duration(seconds)}, past the limit of {limit:g} s (--max-seconds)"
+        reason = reason if limit == own_limit else self.budget.reason
+        return dataclasses.replace(task.row, reason=reason, predicted_seconds=seconds, limit_seconds=limit)
+
+    def require_admitted(self, task: Task) -> Entry:
+        admitted = self.admit(task)
+        if isinstance(admitted, Row):
+            error = Unavailable if admitted.status == "skipped" else KernelFailure
+            raise error(f"{admitted.rung} at {admitted.problem}: {admitted.reason}")
+        return admitted
+
+    def _keep(self, row: Row, **changes: Any) -> Row:
+        if self.store is None:
+            return row
+        row = dataclasses.replace(row, run=self.store.run, label=self.store.label, time=now(), **changes)
+        self.store.append(row)
+        self.store.describe(row.device, lambda: self.machine.facts(row.device_kind))
+        return row
+
+    def _prepare(self, task: Task) -> Entry | Row:
+        """The row of a task that is skipped or stored already, or else what is to be measured."""
+        stored = self.store.find(task.row.device, task.row.key) if self.store and task.plan and not self.force else None
+        if self.store and stored and stored.ok:
+            row = dataclasses.replace(stored, cached=True, tuned=task.row.tuned)
+            return self._keep(row, measured_in=stored.origin) if self.store.label else row  # so the label finds it
+        start = time.monotonic()
+        admitted = self.admit(task, stored)
+        if isinstance(admitted, Entry) or not admitted.predicted_seconds:
+            return admitted
+        if stored and admitted.predicted_seconds == stored.predicted_seconds:
+            return dataclasses.replace(admitted, spent_seconds=stored.spent_seconds)
+        return self._keep(admitted, spent_seconds=time.monotonic() - start)
+
+    def stored_ceilings(self, rows: Sequence[Row]) -> list[Row]:
+        """What `gemm-ladder ceilings` has measured on the devices of these rows."""
+        devices = dict.fromkeys(row.device for row in rows if row.device_kind != "cpu")
+        return [row for device in devices for row in self.store.of_op(device, CEILING)] if self.store else []
+
+    def _run_group(self, group: Sequence[Task]) -> list[Result]:
+        """Tasks that are timed in turn."""
+        start = time.monotonic()
+        prepared = list(map(self._prepare, group))
+        due = [each for each in prepared if isinstance(each, Entry)]
+        rules = timing.RULES
+        if all(task.role is not Role.NAMED for task in group):
+            rules = dataclasses.replace(rules, settling_seconds=min(rules.settling_seconds, SETTLING_SECONDS))
+        fresh = iter(measured(due, INTERLEAVED_ROUNDS if len(due) > 1 else 1, self.exhaustive, rules))
+        spent = (time.monotonic() - start) / max(len(due), 1)
+        results = []
+        for task, each in zip(group, prepared, strict=True):
+            result = Result(each) if isinstance(each, Row) else next(fresh)
+            if isinstance(each, Entry):
+                result = Result(self._keep(dataclasses.replace(result.row, spent_seconds=spent)), result.details)
+            if result.row.gflops:
+                self._rates[result.row.rung, result.row.dtype] = result.row.gflops * 1e9
+            self.budget.charge(task.role, result.row)
+            results.append(result)
+        return results
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[Result]:
+        """With `interleave`, neighbours of one shape are timed in turn."""
+        for _, alike in itertools.groupby(tasks, lambda task: task.row.problem if self.interleave else id(task)):
+            yield from self._run_group(list(alike))
+
+    def in_order_of_need(self, tasks: Sequence[Task]) -> list[Task]:
+        """The extra rungs last, to get what is left of the budget."""
+        return sorted(tasks, key=lambda task: task.role is Role.EXTRA and not self.interleave)
+
+    def side_by_side(self, old: Task, new: Task) -> Pair:
+        entries = [self.require_admitted(task) for task in (old, new)]
+        return Pair(*(result.row for result in measured(entries, INTERLEAVED_ROUNDS)))

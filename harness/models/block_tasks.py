@@ -1,0 +1,100 @@
+"""The tasks that measure a transformer block, built from the rungs that a user names."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from harness.api.arrays import DeviceArray
+from harness.api.graph import Graph, traced
+from harness.arrays.precision import PRECISIONS, Precision, dtype_of, precisions_named
+from harness.errors import BadInput, Unavailable
+from harness.measure.sweep import Sweep, Task
+from harness.models.block import TransformerBlock, Weights
+from harness.ops import op_named
+from harness.ops.activate import Activate
+from harness.ops.block import EXPANSION, Block
+from harness.ops.copy import Copy
+from harness.ops.gemm.problem import Gemm
+from harness.ops.norm import Norm
+from harness.ops.problem import Options, Problem, Shape
+from harness.planning import catalog
+from harness.planning.choice import choose, is_auto
+from harness.planning.machine import Machine, require_addressable
+from harness.planning.plan import Plan
+from harness.rungs.header import Header
+from harness.rungs.rung import Rung, qualified
+from harness.system.text import short_name
+
+
+def composed(gemm: Rung, attention: Rung) -> Rung:
+    """A rung that stands for a block made of these two. Its fingerprint covers every shader in it."""
+    name = qualified(Block.op, f"{gemm.name}+{short_name(attention.name)}")
+    others = [rung for op in (Norm.op, Activate.op, Copy.op) for rung in catalog.shipped(op)]
+    source = "\n".join(rung.source for rung in (gemm, attention, *others))
+    return Rung(name, "gpu", Header(op=Block.op), source=source, step=gemm.step)
+
+
+def _shader(name: str, problem: Problem, machine: Machine) -> tuple[Rung, Precision]:
+    """With the problem's type if the rung takes it, and otherwise the rung's first."""
+    if is_auto(name):
+        rung, plan = choose(problem, name, machine.preferring_shaders())
+        precision = plan.problem.precision
+    else:
+        rung = catalog.find(name, problem.op)
+        precision = problem.precision if problem.precision in rung.types else rung.types[0]
+    if (rung.op, rung.kind) != (problem.op, "gpu"):
+        raise BadInput(f"{rung.name} is not a shader for {problem.op}")
+    return rung, precision
+
+
+def _can_fuse(gemm: Rung, block: Block, machine: Machine) -> bool:
+    shape = (block.shape[0], EXPANSION * block.shape[1], block.shape[1])
+    try:
+        machine.plan(
+            gemm, Gemm(shape, block.precision, bias=True, activation="gelu", narrow=block.precision.a != "f32")
+        )
+    except Unavailable:
+        return False
+    return True
+
+
+def _plan(sweep: Sweep, gemm: Rung, attention: Rung, block: Any) -> Plan:
+    require_addressable(block)
+    model = TransformerBlock(
+        heads=block.heads,
+        causal=block.causal,
+        gemm=str(gemm.path),
+        attention=str(attention.path),
+        attention_dtype=dtype_of(block.attention.precision.a),
+        fused=_can_fuse(gemm, block, sweep.machine),
+    )
+
+    def program(graph: Graph, x: DeviceArray, y: DeviceArray, *weights: DeviceArray) -> None:
+        model.record(graph, x, y, Weights(*weights))
+
+    schedule = traced(program, block.layouts, sweep.machine.gpu, sweep.tunings)
+    return Plan(block, sweep.machine.gpu.device, schedule.code, schedule)
+
+
+def block_tasks(
+    sweep: Sweep, shape: Shape, options: Options, dtype: str | None, gemms: Sequence[str], attentions: Sequence[str]
+) -> list[Task]:
+    """One for each pair of rungs, and PyTorch's after those of each type. Raises if a pair cannot run."""
+    wanted = op_named(Block.op).create(shape, precisions_named(dtype)[0] if dtype else PRECISIONS["f16"], options)
+    require_addressable(wanted)
+    by_type: dict[Precision, dict[str, Task]] = {}
+    for gemm_name in gemms:
+        gemm, precision = _shader(gemm_name, Gemm((*shape, shape[1]), wanted.precision), sweep.machine)
+        if dtype and precision != wanted.precision:
+            raise Unavailable(f"{gemm.name} does not take {dtype}")
+        block = op_named(Block.op).create(shape, precision, options)
+        for attention_name in attentions:
+            attention, own = _shader(attention_name, block.attention, sweep.machine)
+            plan_for = functools.partial(_plan, sweep, gemm, attention)
+            plan = plan_for(dataclasses.replace(block, attention_dtype="" if own == precision else own.name))
+            by_type.setdefault(precision, {})[plan.code] = sweep.task_of(composed(gemm, attention), plan, plan_for)
+    peer, tasks = catalog.find("torch", Block.op), []
+    for precision, own_tasks in by_type.items():
+        tasks += [*own_tasks.values(), sweep.task_or_reason(peer, dataclasses.replace(wanted, precision=precision), {})]
+    return tasks

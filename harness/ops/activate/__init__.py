@@ -1,0 +1,87 @@
+"""Y = activation(X + bias), for M rows of N: a product's epilogue, for a gemm rung that has none."""
+
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import FLOATS, Array, Precision, conversion_macros
+from harness.errors import require_known
+from harness.ops.gemm.problem import ACTIVATIONS
+from harness.ops.gemm.reference import activate
+from harness.ops.op import Cases, Edges, Op
+from harness.ops.oracle import Comparison, Oracle, judge_cells, random_values, rounding_unit
+from harness.ops.problem import Problem, interface_for
+from harness.runtime.interface import Interface
+
+LIMIT = 1.0
+WEIGHT = 16  # eps of the sum's size: the addition, and Vulkan's exp, which may be off by 3 + 2|x| of its last bits
+
+
+@dataclass(frozen=True)
+class Activate(Problem):
+    op: ClassVar[str] = "activate"
+    axes: ClassVar[tuple[str, ...]] = ("M", "N")
+    output: ClassVar[int] = 1
+
+    activation: str = "none"
+    target_type: str = ""  # the input's if not given
+
+    def validate(self) -> None:
+        require_known("activation", [self.activation], ACTIVATIONS)
+        require_known("target type", [self.target_type or self.precision.a], FLOATS)
+
+    def lay_out(self) -> tuple[Layout, ...]:
+        m, n = self.shape
+        return (
+            Layout("X", self.precision.a, 1, m, n),
+            Layout("Y", self.target_type or self.precision.a, 1, m, n),
+            Layout("bias", "f32", 1, 1, n),
+        )
+
+    @property
+    def flops(self) -> int:
+        return math.prod(self.shape)
+
+
+def _interface(problem: Activate) -> Interface:
+    source, target, _ = problem.layouts
+    return interface_for(
+        problem,
+        bindings=3,
+        push=struct.pack("4I", *problem.shape, source.pitch, target.pitch),
+        switches={"ACTIVATION": ACTIVATIONS.index(problem.activation)},
+        macros=conversion_macros(source.element, target.element),
+    )
+
+
+class ActivateOracle(Oracle[Activate]):
+    def sample(self, index: int, random: np.random.Generator) -> Array:
+        return random_values(self.problem.layouts[index], random, scale=4)
+
+    def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        sums = given[0].astype(np.float64) + given[2]
+        exact = activate(sums, self.problem.activation)
+        return judge_cells(got, exact, WEIGHT * 2.0**-23 * np.abs(sums) + rounding_unit(exact, got.dtype), LIMIT)
+
+
+def _edge_cases(precision: Precision, edges: Edges) -> Cases:
+    for n, activation, target in itertools.product((0, 1, 2, 3, 4, 5, 511, 512, 513), ACTIVATIONS, ("", "f16")):
+        yield (3, n), {"activation": activation, "target_type": target}
+    yield (0, 5), {}
+    yield (5, 1100), {"max_groups": 2}
+
+
+OP = Op(
+    Activate,
+    _interface,
+    ActivateOracle,
+    default_sizes={"gpu": ["2048x16384", "8192"], "software": ["256"]},
+    check_suites={"edges": _edge_cases},
+    is_bandwidth=lambda options: True,
+)

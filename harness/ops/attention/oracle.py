@@ -1,0 +1,57 @@
+"""Test values for attention, and the verdict on it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import Array
+from harness.ops.attention import reference
+from harness.ops.attention.problem import Attention
+from harness.ops.oracle import Comparison, Oracle, judge_cells, random_values
+
+# Scores then have a standard deviation of 2. With flatter weights, one lost key would hide in the rounding.
+QUERY_RANGE = math.sqrt(6)
+RISE = 0.25  # of the score, from each key to the next
+RISING_QUERY = 64.0
+
+
+def _mask(layout: Layout, fill: str, random: np.random.Generator) -> Array:
+    shape = (layout.batch, layout.rows, layout.cols)
+    seen = random.integers(0, 4, shape, np.uint8) > 0
+    if fill == "sparse":  # queries that see nothing, nothing early, and nothing late
+        seen[:, 1::4] = False
+        seen[:, 0::4, : layout.cols * 3 // 4] = False
+        seen[:, 2::4, layout.cols // 4 :] = False
+    if layout.element == "u8":
+        return seen
+    eighths = random.integers(-32, 33, shape, np.int8)  # exact in every type that a peer may want
+    return np.where(seen, eighths / np.float32(8), np.float32(-np.inf))
+
+
+def _values(layout: Layout, fill: str, random: np.random.Generator) -> Array | float:
+    if layout.name == "mask":
+        return _mask(layout, fill, random)
+    if layout.name == "V":
+        return random_values(layout, random)
+    if fill == "fives":
+        return 5.0
+    if fill == "opposed":
+        return 100.0 if layout.name == "Q" else -100.0
+    drawn = random_values(layout, random, QUERY_RANGE)
+    if fill == "rising":  # every tile of keys raises each row's maximum by far
+        ramp = np.arange(layout.rows) % 65536 * (RISE * math.sqrt(layout.cols) / RISING_QUERY)
+        drawn[..., 0] = RISING_QUERY if layout.name == "Q" else ramp
+    return drawn
+
+
+class AttentionOracle(Oracle[Attention]):
+    def sample(self, index: int, random: np.random.Generator) -> Array | float:
+        return _values(self.problem.layouts[index], self.problem.fill, random)
+
+    def reference(self, given: Sequence[Array]) -> Sequence[Array]:
+        return reference.expected(self.problem.operands(given))
+
+    def compare(self, known: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        return judge_cells(got, known[0], known[1], reference.LIMIT)

@@ -1,0 +1,65 @@
+"""The named lists of attention problems."""
+
+import dataclasses
+import itertools
+
+from harness.arrays.precision import Precision
+from harness.ops.attention.problem import Attention
+from harness.ops.op import Cases, Edges
+from harness.ops.problem import Options
+
+HEAD_SIZES = (32, 40, 64, 72, 80, 96, 128, 256)
+MASKINGS: list[Options] = [{}, {"causal": True}, {"mask": "bool"}, {"mask": "add"}]
+
+
+def lengths(precision: Precision, edges: Edges) -> Cases:
+    """Each pair of lengths with each head size; the masks and the grouping take turns."""
+    pairs = list(itertools.product((1, 3, 32, 75), (113, 512, 1024)))
+    for turn, d in enumerate(HEAD_SIZES):
+        for index, (m, n) in enumerate(pairs):
+            heads = {"heads": 4, "kv_heads": 1} if (index + turn // 4) % 2 else {"batch": 2}
+            yield (m, n, d), {**MASKINGS[(index + turn) % 4], **heads}
+
+
+def edge_cases(precision: Precision, edges: Edges) -> Cases:
+    tiles = [sorted(set(sizes)) for sizes in edges[:2]]
+    for axis, sizes in enumerate(tiles):
+        for size in sorted({near for t in sizes for near in (t - 1, t, t + 1, 2 * t + 1)}):
+            for other, masking in itertools.product((19, tiles[1 - axis][-1]), MASKINGS[:2]):
+                yield (other, size, 64) if axis else (size, other, 64), masking
+
+    for fill in ("fives", "opposed", "rising"):
+        for masking in MASKINGS[:2]:
+            yield (35, 300, 64), {"fill": fill, **masking}
+    for shape in ((5, 3, 64), (300, 35, 64), (259, 259, 64)):
+        yield shape, {"causal": True}
+    grouped = {"batch": 2, "heads": 6, "kv_heads": 2}
+    for mask, axes in itertools.product(("bool", "add"), ("n", "m", "b", "hm", "bhm")):
+        yield (7, 150, 64), {"mask": mask, "mask_axes": axes, "fill": "sparse", **grouped}
+    for mask in ("bool", "add"):
+        yield (35, 300, 64), {"mask": mask, "causal": True, "fill": "sparse"}
+    for scale in (0.0, -0.3, 1.0, 100.0):
+        yield (19, 150, 64), {"scale": scale}
+    for d in (1, 7, 33, 255):
+        yield (19, 79, d), {}
+    for shape in ((0, 5, 64), (5, 0, 64), (1, 1, 64)):
+        yield shape, {}
+    yield (5, 7, 64), {"batch": 0}
+    yield (1, 8200, 64), {"heads": 9, "kv_heads": 1}
+    yield (2 * tiles[0][-1] + 1, 150, 64), {"max_groups": 2, "causal": True, **grouped}
+
+
+def prefill(precision: Precision, edges: Edges) -> Cases:
+    return (((4096, 4096, 128), {"batch": 4, "heads": 16, **masking}) for masking in MASKINGS[:2])
+
+
+def decode(precision: Precision, edges: Edges) -> Cases:
+    return (((1, n, 128), {"batch": 8, "heads": 32, "kv_heads": 8}) for n in (2048, 32768))
+
+
+def ragged_neighbours(problem: Attention) -> list[Attention]:
+    small = dataclasses.replace(problem, batch=1, heads=problem.group, kv_heads=1)
+    return [
+        dataclasses.replace(small, shape=(m, n, problem.shape[2]), fill=fill)
+        for m, n, fill in ((67, 45, "random"), (3, 515, "random"), (131, 257, "rising"))
+    ]

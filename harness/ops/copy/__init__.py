@@ -1,0 +1,140 @@
+"""Copies a strided array of four axes to another, and converts its type on the way."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import FLOATS, Array, Precision, conversion_macros, element_bytes
+from harness.arrays.views import View
+from harness.errors import BadInput, require_known
+from harness.ops.op import Cases, Edges, Op
+from harness.ops.oracle import Comparison, Oracle, judge_cells, random_values, rounding_unit
+from harness.ops.problem import Problem, interface_for
+from harness.runtime.interface import Interface
+
+AXES = 4
+ELEMENTS = (*FLOATS, "s8", "u8", "s32")
+BITS = {1: "u8", 2: "u16", 4: "u32", 8: "f64"}  # by bytes: a type that moves them unchanged
+LIMIT = 1.0
+
+
+def spelt(start: int, steps: Sequence[int]) -> str:
+    """A view as the options take it."""
+    return f"{start}:{','.join(map(str, steps))}"
+
+
+@dataclass(frozen=True)
+class Copy(Problem):
+    op: ClassVar[str] = "copy"
+    axes: ClassVar[tuple[str, ...]] = ("B", "H", "M", "N")
+    output: ClassVar[int] = 1
+
+    source: str = ""  # its first element and the step along each axis, as "0:60,5,10,1"; dense if not given
+    target: str = ""
+    source_type: str = ""  # the input type if not given
+    target_type: str = ""
+
+    def validate(self) -> None:
+        require_known("type", filter(None, (self.source_type, self.target_type)), ELEMENTS)
+        for text in filter(None, (self.source, self.target)):
+            if not re.fullmatch(r"\d{1,10}:-?\d{1,10}(,-?\d{1,10}){3}", text):
+                raise BadInput(f"{text!r} is not a view; write its start and four steps, such as 0:60,5,10,1")
+        if any(view.span.start < 0 for view in self.views):
+            raise BadInput("a view reaches before the start of its buffer")
+
+    @functools.cached_property
+    def views(self) -> tuple[View, View]:
+        def view(text: str, element: str) -> View:
+            dense = (0, *(math.prod(self.shape[axis + 1 :]) for axis in range(AXES)))
+            start, *steps = map(int, re.split("[:,]", text)) if text else dense
+            return View(element or self.precision.a, self.shape, tuple(steps), start, 0)
+
+        return view(self.source, self.source_type), view(self.target, self.target_type)
+
+    def lay_out(self) -> tuple[Layout, ...]:
+        named = zip(("source", "target"), self.views, strict=True)
+        return tuple(Layout(name, view.element, 1, 1, view.span.stop) for name, view in named)
+
+    @property
+    def flops(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def reads_output(self) -> bool:
+        """The cells between the target's must keep their values."""
+        return bool(self.target)
+
+    @property
+    def traffic(self) -> int:
+        return self.flops * sum(layout.itemsize for layout in self.layouts)
+
+
+def _macros(source: str, target: str) -> tuple[str, ...]:
+    """bfloat16 goes as bits, so that a device needs no support for it."""
+    if source == target:
+        return conversion_macros(*[BITS[element_bytes(source)]] * 2)
+    flags = [name for name, element in (("FROM_BF16", source), ("TO_BF16", target)) if element == "bf16"]
+    return (*conversion_macros(source.replace("bf16", "u16"), target.replace("bf16", "u16")), *flags)
+
+
+def _interface(problem: Copy) -> Interface:
+    source, target = problem.views
+    aligned = (problem.shape[-1], *(x for view in problem.views for x in (view.start, *view.steps[:-1])))
+    by_quads = source.steps[-1] == target.steps[-1] == 1 and not any(each % 4 for each in aligned)
+    places = (x % 2**32 for view in problem.views for x in (view.start, *view.steps))
+    return interface_for(
+        problem,
+        bindings=2,
+        sizes={"WHOLE_QUADS": by_quads},
+        push=struct.pack("14I", *problem.shape, *places),
+        macros=_macros(source.element, target.element),
+    )
+
+
+class CopyOracle(Oracle[Copy]):
+    def sample(self, index: int, random: np.random.Generator) -> Array:
+        return random_values(self.problem.layouts[index], random, scale=100)
+
+    def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        """Exact, but for one rounding where the type changes."""
+        source, target = self.problem.views
+        with np.errstate(invalid="ignore"):
+            exact = given[1].astype(np.float64)
+        unit = np.zeros(got.shape)
+        if got.size:
+            values = source.within(given[0][0, 0, source.span.start :]).astype(np.float64)
+            cells, units = (target.within(each[0, 0, target.span.start :]) for each in (exact, unit))
+            cells[...] = values if target.element in FLOATS else np.trunc(values)
+            if target.element in FLOATS and source.element != target.element:
+                units[...] = rounding_unit(values, got.dtype)
+        return judge_cells(got, exact, unit, LIMIT)
+
+
+def _edge_cases(precision: Precision, edges: Edges) -> Cases:
+    for n, target_type in itertools.product((0, 1, 3, 4, 8, 517), ("", "f16", "bf16", "f32", "s32")):
+        yield (2, 3, 5, n), {"target_type": target_type}
+    for source in ("0:120,8,24,1", "0:1,2,6,30", "239:-120,-40,-8,-1", "4:0,0,8,1"):
+        yield (2, 3, 5, 8), {"source": source}
+        yield (2, 3, 5, 8), {"source": source, "target": "4:200,60,12,1", "target_type": "f32"}
+    yield (2, 3, 50, 7), {"max_groups": 2, "target": "1:1,2,6,301"}
+
+
+OP = Op(
+    Copy,
+    _interface,
+    CopyOracle,
+    default_sizes={"gpu": ["1x32x2048x128", "4x32x8192x128"], "software": ["1x4x128x128"]},
+    check_suites={"edges": _edge_cases},
+    typical_size=8,
+    is_bandwidth=lambda options: True,
+    ragged_neighbours=lambda problem: [dataclasses.replace(problem, shape=(2, 3, 67, 45), source="", target="")],
+)

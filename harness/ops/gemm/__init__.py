@@ -1,0 +1,16 @@
+"""Matrix products."""
+
+from harness.ops.gemm import suites
+from harness.ops.gemm.interface import interface
+from harness.ops.gemm.oracle import GemmOracle
+from harness.ops.gemm.problem import Gemm
+from harness.ops.op import Op
+
+OP = Op(
+    Gemm,
+    interface,
+    GemmOracle,
+    default_sizes={"gpu": ("256", "512", "1024", "2048", "4096", "8192"), "software": ("64", "128", "256")},
+    check_suites={"netlib": suites.netlib, "edges": suites.edge_cases},
+    bench_suites={"llm": suites.llm, "deepbench": suites.deepbench},
+)

@@ -1,0 +1,108 @@
+"""C = activation(alpha * op(A) * op(B) + beta * C + bias), for a batch of matrices."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import dtype_of
+from harness.errors import BadInput, Unavailable, unknown
+from harness.ops.problem import MAX_SIZE, Problem
+
+ACTIVATIONS = ("none", "relu", "gelu")
+FILLS = ("random", "tiny", "ones", "sixteens", "nan", "highest", "lowest")
+
+
+@dataclass(frozen=True)
+class Gemm(Problem):
+    op: ClassVar[str] = "gemm"
+    axes: ClassVar[tuple[str, ...]] = ("M", "N", "K")
+    output: ClassVar[int] = 2
+
+    alpha: float = 1.0
+    beta: float = 0.0
+    trans_a: bool = False
+    trans_b: bool = False
+    batch: int = 1
+    shared_b: bool = False
+    bias: bool = False
+    activation: str = "none"
+    narrow: bool = False  # C has the 16-bit input type, and not the sums'
+    fill: str = "random"  # which test values A and B get
+
+    def validate(self) -> None:
+        if not 0 <= self.batch <= MAX_SIZE:
+            raise BadInput(f"batch is {self.batch}; it goes from 0 to {MAX_SIZE}")
+        largest = float(np.finfo(np.float64 if self.precision.sum == "f64" else np.float32).max)
+        for name, value in (("alpha", self.alpha), ("beta", self.beta)):
+            if not abs(value) <= largest:
+                raise BadInput(f"{name} is {value}; it must be finite in {self.precision.sum}")
+        if self.activation not in ACTIVATIONS:
+            raise unknown("activation", self.activation, ACTIVATIONS)
+        if self.fill not in FILLS:
+            raise unknown("fill", self.fill, FILLS)
+        if objection := self._objection():
+            raise Unavailable(objection)
+
+    def _objection(self) -> str:
+        if self.narrow and (self.precision.input_bytes != 2 or self.beta):
+            return "a narrow C needs 16-bit inputs, and beta 0"
+        if not self.precision.is_integer:
+            return "highest and lowest are fills for integers" if self.fill in ("highest", "lowest") else ""
+        if self.alpha != 1 or self.beta not in (0, 1) or self.epilogue:
+            return "integer products take only alpha 1, beta 0 or 1, and no bias or activation"
+        if self.fill in ("tiny", "nan"):
+            return f"integers cannot be {self.fill}"
+        deepest = 2**31 // (255 * 128) if self.precision.a == "u8" else (2**31 - 1) // (128 * 128)
+        if self.shape[2] > deepest:
+            return f"K is {self.shape[2]}; past {deepest} a sum of {self.precision.name} can overflow int32"
+        return ""
+
+    def lay_out(self) -> tuple[Layout, ...]:
+        m, n, k = self.shape
+        matrices = (
+            Layout("A", self.precision.a, self.batch, m, k, self.trans_a),
+            Layout("B", self.precision.b, 1 if self.shared_b else self.batch, k, n, self.trans_b),
+            Layout("C", self.precision.a if self.narrow else self.precision.sum, self.batch, m, n),
+        )
+        return (*matrices, Layout("bias", self.precision.sum, 1, 1, n)) if self.bias else matrices
+
+    @functools.cached_property
+    def scalars(self) -> tuple[float, float]:
+        """alpha and beta as a kernel sees them."""
+        rounded = dtype_of(self.precision.sum).type
+        return rounded(self.alpha).item(), rounded(self.beta).item()
+
+    @property
+    def depth(self) -> int:
+        """K, or 0 when alpha is: as in BLAS, A and B are then not read, and may hold anything."""
+        return self.shape[2] if self.scalars[0] else 0
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.shape[0] * self.shape[1] * self.depth
+
+    @property
+    def work(self) -> int:
+        """A thin matrix costs a whole tile."""
+        m, n, _ = self.shape
+        return 0 if self.is_empty else 2 * self.batch * max(m, 32) * max(n, 32) * max(self.depth, 8)
+
+    @property
+    def reads_output(self) -> bool:
+        return self.scalars[1] != 0
+
+    def halved(self) -> Self:
+        return dataclasses.replace(self, batch=self.batch // 2) if self.batch > 1 else super().halved()
+
+    @property
+    def epilogue(self) -> str:
+        """The first option in use that works on the finished sums."""
+        if self.bias:
+            return "bias"
+        if self.activation != "none":
+            return "activation"
+        return "narrow C" if self.narrow else ""

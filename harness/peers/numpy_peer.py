@@ -1,0 +1,74 @@
+"""NumPy, and through it the BLAS that it was built with."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from harness.arrays.precision import Array
+from harness.ops.attention.problem import Attention
+from harness.ops.attention.reference import attend
+from harness.ops.gemm.problem import Gemm
+from harness.ops.gemm.reference import activate
+from harness.ops.problem import Problem, output_of
+from harness.peers._peer import Host, Offer, Peer
+from harness.runtime.cpu.features import cpu_name
+from harness.runtime.host import HostKernel, host_loader
+from harness.runtime.job import Device
+from harness.system.parallel import blas
+
+
+@functools.cache
+def _library() -> str:
+    """Names the kernels that OpenBLAS picked, since it may run older ones than the CPU could."""
+    found = sorted(blas().info(), key=lambda each: "numpy" not in each["filepath"])[:1]
+    names = (f", {x['internal_api']} {x['version']} on {x.get('architecture') or 'its default'} kernels" for x in found)
+    return f"NumPy {np.__version__}{''.join(names)}"
+
+
+def _plan(problem: Problem, host: Host, compute: Callable[..., object]) -> Offer:
+    @contextlib.contextmanager
+    def bind(buffers: Sequence[Array]) -> Iterator[HostKernel]:
+        arrays = [layout.view(buffer) for layout, buffer in zip(problem.layouts, buffers, strict=True)]
+        with blas().limit(limits=host.threads):
+            yield HostKernel(functools.partial(compute, *arrays))
+
+    device = Device(cpu_name(), "cpu", _library(), host.threads)
+    return Offer(device, "numpy", host_loader(output_of(problem), host.threads, bind))
+
+
+def plan_gemm(problem: Gemm, host: Host) -> Offer:
+    (alpha, beta), k = problem.scalars, problem.depth
+
+    def compute(a: Array, b: Array, c: Array, bias: Array | None = None) -> None:
+        product = np.matmul(a[:, :, :k], b[:, :k], out=None if beta else c)
+        if alpha != 1:
+            product *= alpha
+        if beta:
+            c *= beta
+            c += product
+        if bias is not None:
+            c += bias
+        if problem.activation != "none":
+            c[...] = activate(c, problem.activation)
+
+    return _plan(problem, host, compute)
+
+
+def plan_attention(problem: Attention, host: Host) -> Offer:
+    sums = np.float64 if problem.precision.sum == "f64" else np.float32
+    return _plan(problem, host, lambda *arrays: attend(problem.operands(arrays), arrays[3], sums, host.threads))
+
+
+PEERS = [
+    Peer("gemm", "numpy", "NumPy's matmul (OpenBLAS in its wheels)", ("f32", "f64"), plan_gemm),
+    Peer(
+        "add",
+        "numpy",
+        "NumPy's add, on one thread",
+        ("f32", "f64", "f16", "bf16"),
+        functools.partial(_plan, compute=np.add),
+    ),
+    Peer("attention", "numpy", "NumPy's matmul and exp, on blocks of queries", ("f32", "f64"), plan_attention),
+]

@@ -1,0 +1,1 @@
+"""Decides what will run: which rung, on which device, with which parameters."""

@@ -1,0 +1,105 @@
+"""All rungs and peers, by name."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from harness.arrays.precision import Precision
+from harness.errors import BadInput, Unavailable, require_known, unknown
+from harness.ops import all_ops, op_named
+from harness.ops.problem import Options, Problem, Shape
+from harness.peers import all_peers
+from harness.planning.machine import Machine
+from harness.planning.plan import Plan
+from harness.rungs.header import DEFAULT_OP, Settings
+from harness.rungs.rung import KINDS, Rung, load_rung, qualified, shipped_files
+from harness.system.files import user_path
+
+AUTO = "auto"
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower().replace("-", "").replace("_", "").removeprefix(f"{DEFAULT_OP}/")
+
+
+@functools.cache
+def shipped(op: str | None = None) -> tuple[Rung, ...]:
+    """In ladder order, peers last."""
+    files = (path for path in shipped_files().values() if op in (None, path.parent.name))
+    peers = (peer.rung for peer in all_peers().values() if op in (None, peer.op))
+    return (*map(load_rung, files), *peers)
+
+
+def find(text: str, op: str | None = None) -> Rung:
+    """By name, looked for in `op` first, or by the path of a user's file."""
+    if Path(text).suffix.lower() not in KINDS:
+        files, peers = shipped_files(), all_peers()
+        names = {_plain(name): name for name in (*files, *peers)}
+        name = names.get(_plain(qualified(op or DEFAULT_OP, text))) or names.get(_plain(text))
+        if name in peers:
+            return peers[name].rung
+        if name is not None:
+            return next(rung for rung in shipped(files[name].parent.name) if rung.name == name)
+        if not user_path(text).is_file():
+            raise unknown("rung", text, names.values())
+    rung = load_rung(user_path(text), taken={*all_peers(), AUTO})
+    require_known("op", [rung.op], all_ops(), origin=rung.path)
+    kinds = op_named(rung.op).option_types
+    require_known(f"option of {rung.op}", rung.header.only, kinds, origin=rung.path)
+    for name, value in rung.header.only.items():
+        try:
+            msgspec.convert(value, kinds[name])
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{rung.path}: only.{name}: {error}") from None
+    return rung
+
+
+def find_all(texts: Iterable[str], op: str | None = None) -> list[Rung]:
+    """Each rung once. Two files of one name are told apart by a number."""
+    rungs: dict[object, Rung] = {}
+    for text in texts:
+        rung = find(text, op)
+        identity = rung.path.resolve() if rung.path else rung.name
+        if identity not in rungs:
+            clash = any(other.name == rung.name for other in rungs.values())
+            rungs[identity] = dataclasses.replace(rung, name=f"{rung.name}#{len(rungs) + 1}") if clash else rung
+    return list(rungs.values())
+
+
+def problem_for(rung: Rung, shape: Shape, precision: Precision, options: Options) -> Problem:
+    """With the options that the rung's header insists on, unless others are given."""
+    problem: Problem = op_named(rung.op).create(shape, precision, {**rung.header.only, **options})
+    return problem
+
+
+def typical_plan(rung: Rung, precision: Precision, machine: Machine, settings: Settings | None = None) -> Plan:
+    op = op_named(rung.op)
+    return machine.plan(rung, problem_for(rung, op.shape_of_size(op.typical_size), precision, {}), settings)
+
+
+def why_unavailable(rung: Rung, machine: Machine, dtype: str | None = None) -> str:
+    """Empty if the rung can run here."""
+    try:
+        typical_plan(rung, rung.precision(dtype), machine)
+    except Unavailable as error:
+        return str(error)
+    return ""
+
+
+def listing(rungs: Iterable[Rung], machine: Machine, dtype: str | None = None) -> list[dict[str, object]]:
+    return [
+        {
+            "rung": rung.name,
+            "op": rung.op,
+            "kind": rung.kind,
+            "path": str(rung.path) if rung.path else None,
+            "available": not (reason := why_unavailable(rung, machine, dtype)),
+            "reason": reason,
+            "types": list(rung.header.types),
+            "summary": rung.header.summary,
+        }
+        for rung in rungs
+    ]

@@ -1,0 +1,140 @@
+"""This machine, with the user's choice of device and threads, and the plans that it can run."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import peers
+from harness.arrays.layout import MAX_BUFFER_BYTES
+from harness.errors import BadInput, TooLarge, Unavailable
+from harness.ops import interface_of, op_named
+from harness.ops.problem import Problem
+from harness.planning import tunings
+from harness.planning.plan import Library, Plan
+from harness.rungs.c_compiler import compiler
+from harness.rungs.expressions import Scope
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+from harness.runtime.cpu.features import cpu_name, instruction_sets
+from harness.runtime.cpu.kernel import build_kernel
+from harness.runtime.job import Device
+from harness.runtime.vulkan.discovery import select_device
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.runtime.vulkan.job import Schedule
+from harness.runtime.vulkan.planner import plan_launch
+from harness.system.files import digest, source_digest
+from harness.system.host import cores, openmp_threads
+from harness.system.text import byte_size
+
+MAX_THREADS = 1024
+MAX_TILE = 4096
+MAX_SPAN = 1 << 56  # NumPy refuses an empty array whose other sizes multiply to much more
+
+
+@dataclass(frozen=True)
+class Machine:
+    selector: str | None = None  # a device's index, or part of its name
+    thread_count: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.thread_count is not None and not 1 <= self.thread_count <= MAX_THREADS:
+            raise BadInput(f"--threads is {self.thread_count}; it goes from 1 to {MAX_THREADS}")
+        if self.selector is not None:
+            select_device(self.selector)
+
+    @property
+    def threads(self) -> int:
+        return openmp_threads(self.thread_count or cores())
+
+    @functools.cached_property
+    def gpu(self) -> DeviceInfo:
+        return select_device(self.selector)
+
+    @property
+    def has_real_gpu(self) -> bool:
+        try:
+            return self.gpu.device.kind == "gpu"
+        except Unavailable:
+            return False
+
+    def preferring_shaders(self) -> "Machine":
+        """With its Vulkan device named, so that "auto" picks a shader even on the software driver."""
+        return dataclasses.replace(self, selector=str(self.gpu.index))
+
+    def home(self, rung: Rung) -> Device:
+        """Where a rung would run, for the row of one that cannot."""
+        if rung.kind == "cpu" or (rung.kind == "peer" and not peers.named(rung.name).on_gpu):
+            return Device(cpu_name(), "cpu", "", self.threads)
+        try:
+            return self.gpu.device
+        except Unavailable:
+            return Device("no Vulkan device", "gpu", "")
+
+    def facts(self, kind: str) -> dict[str, Any]:
+        """What the CPU, or else the GPU, offers. Nothing in it tells one machine from another."""
+        if kind == "cpu":
+            return {"name": cpu_name(), "kind": kind, "instruction_sets": instruction_sets()}
+        facts = {name: value for name, value in dataclasses.asdict(self.gpu).items() if name not in ("index", "uuid")}
+        return facts | {"types": self.gpu.number_types()}
+
+    def tuned_plan(self, rung: Rung, problem: Problem, settings: Settings, folders: Sequence[Path]) -> Plan:
+        """With the stored winner, unless the user set parameters or it does not fit."""
+        require_addressable(problem)  # before the lookup opens a device
+        if rung.header.tune and not settings:
+            home = self.home(rung)
+            if winner := tunings.find(folders, home.name, home.threads, rung, problem):
+                with contextlib.suppress(BadInput, Unavailable):
+                    return dataclasses.replace(self.plan(rung, problem, winner), tuned=True)
+        return self.plan(rung, problem, settings)
+
+    def plan(self, rung: Rung, problem: Problem, settings: Settings | None = None) -> Plan:
+        """Raises Unavailable with the reason, or BadInput for a fault in the rung's file or the settings."""
+        require_addressable(problem)
+        for name, value in rung.header.only.items():
+            if getattr(problem, name) != value:
+                raise Unavailable(f"takes only {name} = {value}")
+        if rung.kind == "gpu":
+            return self._shader_plan(rung, op_named(rung.op).on_device(problem, self.gpu), settings or {})
+        if rung.kind == "cpu":
+            return self._c_plan(rung, problem, settings or {})
+        if settings:
+            raise BadInput(f"{rung.name} is a library, and has no parameters to set")
+        offer = peers.named(rung.name).plan(problem, self)
+        code = digest(offer.code, source_digest(Path(peers.__file__).parent))
+        return Plan(problem, offer.device, code, Library(rung.name, self))
+
+    def _shader_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:
+        launch, caveat = plan_launch(rung, interface_of(problem), settings, self.gpu)
+        tiles = _tiles(launch.names, problem)
+        for sizes, text in zip(tiles, rung.header.tile, strict=False):
+            sizes.append(Scope(rung.path, launch.names)(text))
+        schedule = Schedule.of_launch(launch, len(problem.layouts), self.gpu)
+        return Plan(problem, self.gpu.device, schedule.code, schedule, settings, launch.parameters, tiles, caveat)
+
+    def _c_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:
+        kernel = build_kernel(rung, interface_of(problem), settings, self.threads)
+        device = Device(cpu_name(), "cpu", compiler()[1], self.threads)
+        return Plan(
+            problem, device, kernel.code, kernel, settings, kernel.parameters, _tiles(kernel.parameters, problem)
+        )
+
+
+def require_addressable(problem: Problem) -> None:
+    for layout in problem.layouts:
+        if layout.nbytes > MAX_BUFFER_BYTES:
+            raise TooLarge(f"{layout.name} needs {byte_size(layout.nbytes)}; a buffer must be under 4 GiB")
+        if math.prod(filter(None, (layout.batch, layout.rows, layout.cols))) > MAX_SPAN:
+            raise TooLarge(f"{layout.name} is empty, but its other sizes multiply to over 2^56")
+
+
+def _tiles(names: Mapping[str, int], problem: Problem) -> list[list[int]]:
+    """By the naming convention: BM, WM, TM and CM are blocks along M, and TILE is one along every axis."""
+    return [
+        [names[name] for name in (*(level + axis for level in "BWTC"), "TILE") if 0 < names.get(name, 0) <= MAX_TILE]
+        for axis in problem.axes
+    ]

@@ -1,0 +1,54 @@
+"""A rung made ready for one problem on one device. It is plain data, so it can go to another process."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from harness import peers
+from harness.arrays.precision import Array
+from harness.ops.problem import Problem, output_of
+from harness.peers._peer import Host
+from harness.rungs.header import Settings
+from harness.runtime.cpu.kernel import CKernel
+from harness.runtime.host import host_loader
+from harness.runtime.job import Device, Job
+from harness.runtime.vulkan.job import Schedule
+from harness.runtime.vulkan.launch import Launch
+
+
+@dataclass(frozen=True)
+class Library:
+    """A peer, which is asked again for its offer in the process that runs it."""
+
+    name: str
+    host: Host
+
+
+@dataclass(frozen=True)
+class Plan:
+    problem: Problem
+    device: Device
+    code: str  # a digest of all that decides what is run
+    kernel: Schedule | CKernel | Library
+    settings: Settings = field(default_factory=dict)  # what the user or a tuning set
+    parameters: Settings = field(default_factory=dict)  # all of them, with the defaults
+    tiles: Sequence[Sequence[int]] = ()  # block sizes along each axis, for the edges suite
+    caveat: str = ""  # added to a wrong verdict
+    tuned: bool = False
+
+    @functools.cached_property
+    def launch(self) -> Launch:
+        """Of a plan for one shader."""
+        assert isinstance(self.kernel, Schedule)
+        (step,) = self.kernel.steps
+        return step.launch
+
+    def load(self, buffers: Sequence[Array]) -> AbstractContextManager[Job]:
+        """Takes the bytes of each of the problem's buffers. Nothing is allocated before this."""
+        kernel, output = self.kernel, output_of(self.problem)
+        if isinstance(kernel, Schedule):
+            return kernel.load(output, buffers)
+        if isinstance(kernel, CKernel):
+            return host_loader(output, kernel.threads, kernel.bind)(buffers)
+        return peers.named(kernel.name).plan(self.problem, kernel.host).load(buffers)

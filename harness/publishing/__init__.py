@@ -1,0 +1,1 @@
+"""Keeps the tables and plots of the docs in step with the stored rows."""

@@ -1,0 +1,33 @@
+"""Whether a published row still describes today's code."""
+
+import functools
+
+from harness.models.block_tasks import composed
+from harness.ops.attention.problem import Attention
+from harness.ops.block import Block
+from harness.ops.ceiling import CEILING
+from harness.planning import catalog
+from harness.results.rows import Row
+from harness.rungs.rung import qualified
+from harness.system.text import short_name
+
+
+@functools.cache
+def _todays_fingerprint(op: str, name: str) -> str | None:
+    """None for a name that is no shipped rung's."""
+    shipped = {rung.name: rung for rung in catalog.shipped()}
+    if op != Block.op:
+        return shipped[name].fingerprint if name in shipped else None
+    gemm, _, attention = short_name(name).partition("+")
+    parts = shipped.get(gemm), shipped.get(qualified(Attention.op, attention))
+    return composed(parts[0], parts[1]).fingerprint if parts[0] and parts[1] else None
+
+
+def is_stale(row: Row) -> bool:
+    """Never for a peer, or for a user's own file, whose code is not here to look at."""
+    if row.kind == "peer":
+        return False
+    # Ceilings and experiments add their settings to the rung's name.
+    name = qualified(CEILING, str(row.options.get("unit"))) if row.op == CEILING else row.rung.partition(" ")[0]
+    today = _todays_fingerprint(row.op, name)
+    return row.step > 0 if today is None else today != row.source

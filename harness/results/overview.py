@@ -1,0 +1,100 @@
+"""The first plot: shaders against the CPU kernels and the GPU's own library, on one set of axes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from harness.results.drawing import (
+    by_type,
+    draw_line,
+    label_of,
+    problem_axis,
+    problems_by_work,
+    style_of,
+    titled_figure,
+    types_of,
+)
+from harness.results.rows import Row
+from harness.results.summary import grouped, speed, unit_of
+from harness.system.text import rate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+FEATURED_CPU_RUNGS = ("avx512_bf16", "avx512_vnni")
+MARKERS_BY_TYPE = {"f64": "X", "f32": "o", "f16": "s", "bf16": "D", "int8": "^", "u8s8": "^"}
+LABEL_GAP = 0.042  # of the height of the axes
+
+
+def _shown(rows: Sequence[Row]) -> list[Row]:
+    """All that ran on the GPU, and the featured CPU rungs. Without those, the fastest CPU rung stands in."""
+    on_cpu = [row for row in rows if row.kind == "cpu"]
+    wanted = {row.rung for row in on_cpu} & set(FEATURED_CPU_RUNGS)
+    if on_cpu and not wanted:
+        wanted = {max(on_cpu, key=speed).rung}
+    return [row for row in rows if row.device_kind != "cpu" or row.rung in wanted]
+
+
+def spread_out(heights: Sequence[float], gap: float) -> list[float]:
+    """Moves ascending heights between 0 and 1 just far enough to be `gap` apart."""
+    placed = list(itertools.accumulate(heights, lambda below, height: max(height, below + gap)))
+    return [min(height, 1 - gap * (len(placed) - 1 - index)) for index, height in enumerate(placed)]
+
+
+def _label_ends(axes: "Axes", lines: Sequence[Sequence[Row]], columns: Sequence[str]) -> None:
+    """Names each line beside its last point, so that nobody has to match colours with a legend."""
+    ends = sorted((max(line, key=lambda row: columns.index(row.problem)) for line in lines), key=speed)
+    low, high = map(math.log, axes.get_ylim())
+    heights = [(math.log(speed(row)) - low) / (high - low) for row in ends]
+    for row, height in zip(ends, spread_out(heights, min(LABEL_GAP, 1 / len(ends))), strict=True):
+        axes.annotate(
+            f"{label_of(row)}, {row.dtype}: {rate(speed(row))}",
+            (columns.index(row.problem), speed(row)),
+            (1.02, height),
+            textcoords="axes fraction",
+            va="center",
+            fontsize=9,
+            arrowprops={
+                "arrowstyle": "-",
+                "color": style_of(row)["color"],
+                "linewidth": 0.5,
+                "linestyle": ":",
+                "relpos": (0, 0.5),
+            },
+        )
+
+
+def overview_plot(rows: Sequence[Row]) -> "Figure":
+    rows = _shown(rows)
+    problems = problems_by_work(rows)
+    rows = [row for row in rows if row.problem in problems]
+    figure = titled_figure("How much faster are the GPU rungs than the CPU kernels?", rows, 10, 6.4)
+    axes = figure.subplots()
+    lines = list(grouped(rows, lambda row: (row.rung, row.dtype, row.device, row.threads)).values())
+    for line in lines:
+        style = style_of(line[0]) | {"marker": MARKERS_BY_TYPE.get(line[0].dtype, "*")}
+        draw_line(axes, problems, {row.problem: speed(row) for row in line}, label_of(line[0]), **style)
+    problem_axis(axes, problems)
+    axes.set_ylabel(" or ".join(sorted({unit_of(row) for row in rows})))
+    _label_ends(axes, lines, list(problems))
+
+    from matplotlib.lines import Line2D
+
+    keys = [
+        Line2D(
+            [],
+            [],
+            color="black",
+            linestyle="",
+            marker=MARKERS_BY_TYPE.get(group[0].dtype, "*"),
+            label=types_of(group[0]),
+        )
+        for group in by_type(rows)
+    ]
+    for place, style in {"CPU" if x.device_kind == "cpu" else "GPU": style_of(x) for x in rows}.items():
+        keys.append(Line2D([], [], color="black", linestyle=style["linestyle"], label=place))
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), fontsize=9, frameon=False)
+    return figure

@@ -1,0 +1,158 @@
+"""The plots of a set of rows."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.ops.ceiling import CEILING
+from harness.results.drawing import (
+    by_type,
+    draw_line,
+    label_of,
+    panel_figure,
+    problem_axis,
+    problems_by_work,
+    save,
+    style_of,
+    titled_figure,
+    types_of,
+)
+from harness.results.overview import overview_plot
+from harness.results.rows import Row
+from harness.results.summary import grouped, roof, shares, speed, unit_of
+from harness.system.text import rate, short_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def speed_plot(rows: Sequence[Row]) -> "Figure":
+    problems = problems_by_work(rows)
+    rows = [row for row in rows if row.problem in problems]
+    groups = by_type(rows)
+    figure, panels = panel_figure(f"How fast is each {rows[0].op} rung at each size?", groups)
+    for axes, group in zip(panels, groups, strict=True):
+        series = grouped(group, lambda row: (row.rung, row.device, row.threads)).values()
+        for line in sorted(series, key=lambda line: -max(map(speed, line))):
+            draw_line(axes, problems, {row.problem: speed(row) for row in line}, label_of(line[0]), **style_of(line[0]))
+        problem_axis(axes, problems)
+        axes.set(title=types_of(group[0]), ylabel=unit_of(group[0]))
+        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
+def ladder_plot(rows: Sequence[Row]) -> "Figure":
+    """A bar for each rung, at the largest of the problems that the most rungs ran."""
+    by_problem = grouped(rows, lambda row: row.problem)
+    problem = max(reversed(problems_by_work(rows)), key=lambda label: len(by_problem[label]))
+    groups = by_type(by_problem[problem])
+    heights = [len(group) + 2.5 for group in groups]
+    figure = titled_figure(
+        f"What does each step gain at {problem}?" + (" Each type has its own scale." if len(groups) > 1 else ""),
+        by_problem[problem],
+        9,
+        1.2 + 0.27 * sum(heights),
+    )
+    panels = figure.subplots(len(groups), 1, height_ratios=heights, squeeze=False)[:, 0]
+    for axes, group in zip(panels, groups, strict=True):
+        group.sort(key=lambda row: (row.device_kind == "cpu", row.kind == "peer", not row.step, row.step))
+        bars = axes.barh(range(len(group)), list(map(speed, group)), color=[style_of(row)["color"] for row in group])
+        notes = [
+            rate(speed(row))
+            + (f"  ({share.ratio:.0%} of {short_name(share.peer)})" if share and share.peer != row.rung else "")
+            for row, share in zip(group, shares(group), strict=True)
+        ]
+        axes.bar_label(bars, notes, padding=4, fontsize=8)
+        axes.set_yticks(range(len(group)), list(map(label_of, group)))
+        axes.set(xlabel=f"{unit_of(group[0])}, {types_of(group[0])}", xlim=(0, 1.35 * max(map(speed, group))))
+        axes.set_ylim(len(group) - 0.4, -0.6)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _least(rows: Iterable[Row], field: str) -> dict[str, float]:
+    groups = grouped((row for row in rows if getattr(row, field)), lambda row: row.problem)
+    return {problem: min(getattr(row, field) for row in group) for problem, group in groups.items()}
+
+
+def crossover(problems: Iterable[str], gpu: dict[str, float], cpu: dict[str, float]) -> str | None:
+    """The first problem from which the GPU is always ahead."""
+    first = None
+    for problem in problems:
+        if problem in gpu and problem in cpu:
+            first = (first or problem) if gpu[problem] < cpu[problem] else None
+    return first
+
+
+def _both_sides(rows: Sequence[Row]) -> list[list[Row]]:
+    """For each kind of input that both ran: the shaders' rows and the CPU's."""
+    usable = (row for row in rows if row.kind == "gpu" or row.device_kind == "cpu")
+    groups = grouped(usable, lambda row: "8-bit integers" if row.sum_dtype == "s32" else row.dtype).values()
+    return [group for group in groups if len({row.kind == "gpu" for row in group}) == 2]
+
+
+def latency_plot(rows: Sequence[Row]) -> "Figure":
+    groups = _both_sides(rows)
+    figure, panels = panel_figure("From which size does the GPU beat the CPU, transfers included?", groups)
+    for axes, group in zip(panels, groups, strict=True):
+        problems = problems_by_work(group)
+        shaders = [row for row in group if row.kind == "gpu" and row.problem in problems]
+        gpu = _least(shaders, "latency")
+        cpu = _least((row for row in group if row.kind != "gpu" and row.problem in problems), "latency")
+        lines = (
+            (cpu, "best on the CPU", "#555555", "s--"),
+            (gpu, "best shader, with upload and download", "#0072B2", "o-"),
+            (_least(shaders, "seconds"), "best shader alone", "#56B4E9", "^:"),
+        )
+        for values, label, colour, form in lines:
+            if values:
+                draw_line(axes, problems, values, label, color=colour, marker=form[0], linestyle=form[1:])
+        problem_axis(axes, problems)
+        first = crossover(problems, gpu, cpu)
+        if first:
+            axes.axvline(list(problems).index(first), color="#D55E00", linewidth=1)
+        answer = f"from {first}" if first else "at no size measured"
+        axes.set(title=f"{' and '.join(dict.fromkeys(row.dtype for row in group))}: {answer}", ylabel="seconds")
+        axes.legend(fontsize=8)
+    return figure
+
+
+def roofline_plot(rows: Sequence[Row]) -> "Figure":
+    """Takes the ceilings among the rows. Intensity counts each operand once, so a rung's own rereads push it down."""
+    ceilings = [row for row in rows if row.op == CEILING]
+    groups = by_type(row for row in rows if row.op != CEILING and roof(row, ceilings))
+    figure, panels = panel_figure("How close does each rung come to the device's ceilings?", groups)
+    for axes, group in zip(panels, groups, strict=True):
+        limit = roof(group[0], ceilings)
+        assert limit is not None
+        series = grouped(group, lambda row: row.rung).values()
+        for line in sorted(series, key=lambda line: -max(map(speed, line))):
+            points = sorted(((row.gflops or 0) / (row.gbps or 1), row.gflops) for row in line)
+            style: dict[str, Any] = style_of(line[0]) | {"linewidth": 0.6, "markersize": 5}
+            axes.plot(*zip(*points, strict=True), label=f" {line[0].rung}", **style)
+        ridge = limit.gflops / limit.gbps
+        intensities = [ridge, *((row.gflops or 0) / (row.gbps or 1) for row in group)]
+        corners = [min(intensities) / 2, ridge, max(intensities) * 2]
+        label = f" ceiling: {rate(limit.gbps)} GB/s,\n {rate(limit.gflops)} G(FL)OP/s"
+        axes.plot(corners, [min(limit.gflops, x * limit.gbps) for x in corners], color="black", label=label)
+        axes.set(xscale="log", yscale="log", title=types_of(group[0]), ylabel="GFLOP/s or GOP/s")
+        axes.set_xlabel("operations for each byte that must move")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
+def write_plots(rows: Sequence[Row], folder: Path, ceilings: Sequence[Row] = ()) -> list[Path]:
+    """Only rows whose output was checked have a speed, so only those are drawn."""
+    paths = []
+    for op, group in grouped(filter(speed, rows), lambda row: row.op).items():
+        plots = {"overview": overview_plot} if any(row.kind == "gpu" for row in group) else {}
+        plots |= {"speed": speed_plot, "ladder": ladder_plot}
+        if _both_sides(group):
+            plots["latency"] = latency_plot
+        paths += [save(draw, group, folder / f"{op}-{name}.png") for name, draw in plots.items()]
+        if op != CEILING and any(roof(row, ceilings) for row in group):
+            paths.append(save(roofline_plot, [*group, *ceilings], folder / f"{op}-roofline.png"))
+    return paths

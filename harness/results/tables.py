@@ -1,0 +1,196 @@
+"""Rows as tables. Each function takes the rows and their devices' ceilings."""
+
+import itertools
+import re
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from harness.ops.ceiling import CEILING
+from harness.results.rows import Row
+from harness.results.summary import (
+    Share,
+    common_options,
+    cpu_speedups,
+    grouped,
+    roof,
+    shares,
+    short_labels,
+    speed,
+    unit_of,
+)
+from harness.system.text import byte_size, duration, printable, problem_label, rate, short_name
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    lines: Iterable[Sequence[str]]
+    text_columns: int  # the first so many are aligned left
+
+
+def markdown(table: Table) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(re.sub(r"([|<\[*`\\])", r"\\\1", printable(cell)) for cell in cells) + " |"
+
+    sides = ("---" if index < table.text_columns else "--:" for index in range(len(table.columns)))
+    return "\n".join([line(table.columns), f"|{'|'.join(sides)}|", *map(line, table.lines)])
+
+
+def _name(row: Row) -> str:
+    name = f"{row.rung} (CPU)" if row.device_kind == "cpu" else row.rung
+    return f"{name} (tuned)" if row.tuned else name
+
+
+def _share(row: Row, share: Share | None) -> str:
+    if share is None or row.kind == "peer" or not share.same_run:
+        return ""
+    return f"{share.ratio:.0%} of {short_name(share.peer)}"
+
+
+def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """One problem: a line for each rung."""
+    lines, rows = [], sorted(rows, key=lambda row: (row.device_kind == "cpu", row.dtype != "f32"))
+    for row, share, gain in zip(rows, shares(rows), cpu_speedups(rows), strict=True):
+        limit, registers = roof(row, ceilings), row.resources.get("registers", "")
+        figures = (rate(speed(row)), _share(row, share), f"{limit.share(row):.0%}" if limit else "", str(registers))
+        lines.append((_name(row), row.dtype, *figures, f"{rate(gain.ratio)}x {gain.peer}" if gain else ""))
+    columns = ("rung", "type", unit_of(rows[0]), "of the peer", "of the ceiling", "registers", "over the best CPU rung")
+    return Table(columns, lines, 2)
+
+
+def by_size(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """A line for each rung, and a column for each problem."""
+    problems = {row.problem: row for row in rows}
+    heads = short_labels(list(problems.values()))
+    cells = {(row.rung, row.dtype, row.problem): rate(speed(row)) + ("\N{DAGGER}" if row.tuned else "") for row in rows}
+    series = dict.fromkeys((row.rung, row.dtype) for row in rows)
+    lines = ((*each, *(cells.get((*each, problem), "") for problem in problems)) for each in series)
+    return Table((unit_of(rows[0]), "type", *heads), lines, 2)
+
+
+def best(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """The fastest rung for each problem and type, beside its peer."""
+    winners: dict[tuple[str, str], tuple[Row, Share]] = {}
+    for row, share in zip(rows, shares(rows), strict=True):
+        key = (row.problem, row.dtype)
+        if row.kind != "peer" and share and (key not in winners or speed(row) > speed(winners[key][0])):
+            winners[key] = row, share
+    lines = [
+        (row.problem, row.dtype, _name(row), rate(speed(row)), rate(speed(row) / share.ratio), _share(row, share))
+        for row, share in winners.values()
+    ]
+    if len(lines) > 5 and len({dtype for _, dtype in winners}) == 1:
+        mean = statistics.geometric_mean(share.ratio for _, share in winners.values())
+        lines.append(("geometric mean", "", "", "", "", f"{mean:.0%}"))
+    return Table(("problem", "type", "best rung", "G(FL)OP/s", "peer", "share"), lines, 3)
+
+
+def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """CPU rungs, each with the peer of its own run and the kernels that the peer ran."""
+    lines = []
+    for row, share in zip(rows, shares(rows), strict=True):
+        if row.kind != "peer" and share:
+            peer = next(
+                x for x in rows if (x.rung, x.run, x.problem, x.dtype) == (share.peer, row.run, row.problem, row.dtype)
+            )
+            ran = re.search(r"AVX-512|(?<= on )\S+", f"{peer.driver} {peer.resources.get('kernels', '')}")
+            figures = (f"{rate(speed(x))} \N{PLUS-MINUS SIGN}{(x.spread or 0) / 2:.0%}" for x in (row, peer))
+            host = row.device.rpartition(" ")[2].rstrip(")")
+            about = (
+                row.rung,
+                f"{peer.rung}, {ran[0] if ran else peer.driver}",
+                host,
+                str(row.threads),
+                str(row.shape[0]),
+            )
+            lines.append((*about, *figures, f"{share.ratio:.0%}"))
+    return Table(("rung", "peer", "CPU model", "threads", "size", "G(FL)OP/s", "peer", "share"), lines, 2)
+
+
+def _told_apart(rows: Sequence[Row]) -> list[str]:
+    """Each row's rung, with whatever its problem does not share with the others of its op."""
+    peers = grouped(rows, lambda row: row.op)
+
+    def name(row: Row) -> str:
+        shape = row.shape if any(each.shape != row.shape for each in peers[row.op]) else ()
+        problem = "" if row.op == CEILING else problem_label(shape, row.options, common_options(peers[row.op]))
+        return f"{short_name(_name(row))} {problem.strip()}".strip()
+
+    return list(map(name, rows))
+
+
+def variants(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """A line for each row."""
+    extras = dict.fromkeys(name for row in rows for name in row.extras)
+    lines = (
+        (
+            name,
+            row.dtype,
+            f"{rate(speed(row))} {unit_of(row)}",
+            duration(row.seconds or 0),
+            *(f"{row.extras[extra]:.1e}" if extra in row.extras else "" for extra in extras),
+        )
+        for name, row in zip(_told_apart(rows), rows, strict=True)
+    )
+    return Table(("what", "type", "speed", "time", *extras), lines, 2)
+
+
+def gains(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """Each row against the one before it, problem by problem."""
+
+    def change(old: Row, new: Row, name: str, form: Callable[[Any], str]) -> str:
+        return " to ".join(dict.fromkeys(form(row.resources[name]) for row in (old, new) if name in row.resources))
+
+    groups = grouped(rows, lambda row: row.problem)
+    pairs = [pair for group in groups.values() for pair in itertools.pairwise(group)]
+    lines = [
+        (
+            " to ".join(short_name(_name(row)).removesuffix(" (CPU)") for row in pair),
+            pair[1].problem,
+            f"{rate((pair[0].seconds or 0) / (pair[1].seconds or 1))}x",
+            change(*pair, "registers", str),
+            change(*pair, "shared_bytes", byte_size),
+        )
+        for pair in pairs
+    ]
+    shown = 5 if any(line[3] for line in lines) else 3
+    columns = ("step", "problem", "speed-up", "registers", "shared memory")
+    return Table(columns[:shown], [line[:shown] for line in lines], 2)
+
+
+def bandwidth(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """The least traffic over the time, against what global memory can deliver."""
+    most = next(filter(None, (roof(row, ceilings) for row in rows)), None)
+    lines = (
+        (
+            name,
+            row.dtype,
+            duration(row.seconds or 0),
+            rate(row.gbps or 0),
+            f"{(row.gbps or 0) / most.gbps:.0%}" if most else "",
+        )
+        for name, row in zip(_told_apart(rows), rows, strict=True)
+    )
+    return Table(("what", "type", "time", "GB/s", "of the ceiling"), lines, 2)
+
+
+def memory(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """All that a shader's buffers take on the device, against its inputs and output."""
+    lines = []
+    for name, row in zip(_told_apart(rows), rows, strict=True):
+        if held := int(row.resources.get("buffer_bytes", 0)):
+            least = (row.gbps or 0) * (row.seconds or 0) * 1e9
+            lines.append(
+                (name, row.dtype, rate(speed(row)), byte_size(least), byte_size(held), f"{held / least - 1:.0%}")
+            )
+    return Table(("what", "type", unit_of(rows[0]), "inputs and output", "all buffers", "more"), lines, 2)
+
+
+def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    lines = ((short_name(row.rung), row.dtype, f"{rate(speed(row))} {unit_of(row)}") for row in rows)
+    return Table(("ceiling", "type", "measured"), lines, 2)
+
+
+TABLES: dict[str, Callable[[Sequence[Row], Sequence[Row]], Table]] = {
+    each.__name__: each for each in (ladder, by_size, best, beside_peers, variants, gains, bandwidth, memory, limits)
+}

@@ -1,0 +1,1 @@
+"""Rung files: their headers, and compiling them."""

@@ -1,0 +1,68 @@
+"""Which instruction sets this processor has, and the system lets us use."""
+
+import functools
+import platform
+import struct
+from collections.abc import Callable, Sequence
+
+from harness.runtime.native import bridge, ffi
+
+EAX, EBX, ECX, EDX = range(4)
+YMM, ZMM, TILES = 0x6, 0xE6, 0x60000  # the bits of XCR0 that say the system saves those registers
+
+# Name, as in the compiler's -m flag: CPUID leaf, subleaf, register and bit, and the state it needs.
+X86 = {
+    "avx": (1, 0, ECX, 28, YMM),
+    "fma": (1, 0, ECX, 12, YMM),
+    "f16c": (1, 0, ECX, 29, YMM),
+    "avx2": (7, 0, EBX, 5, YMM),
+    "avxvnni": (7, 1, EAX, 4, YMM),
+    "avx512f": (7, 0, EBX, 16, ZMM),
+    "avx512dq": (7, 0, EBX, 17, ZMM),
+    "avx512bw": (7, 0, EBX, 30, ZMM),
+    "avx512vl": (7, 0, EBX, 31, ZMM),
+    "avx512vnni": (7, 0, ECX, 11, ZMM),
+    "avx512bf16": (7, 1, EAX, 5, ZMM),
+    "avx512fp16": (7, 0, EDX, 23, ZMM),
+    "amx-tile": (7, 0, EDX, 24, TILES),
+    "amx-bf16": (7, 0, EDX, 22, TILES),
+    "amx-int8": (7, 0, EDX, 25, TILES),
+}
+KNOWN = (*X86, "neon")
+
+
+def _cpuid(leaf: int, subleaf: int) -> Sequence[int]:
+    registers = ffi.new("uint32_t[4]")
+    bridge().gl_cpuid(leaf, subleaf, registers)
+    return [registers[index] for index in range(4)]
+
+
+def usable_x86(cpuid: Callable[[int, int], Sequence[int]], state: int, amx_allowed: bool) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name, (leaf, subleaf, register, bit, needs) in X86.items()
+        if cpuid(leaf, subleaf)[register] >> bit & 1 and state & needs == needs and (needs != TILES or amx_allowed)
+    )
+
+
+@functools.cache
+def instruction_sets() -> tuple[str, ...]:
+    if platform.machine() in ("aarch64", "arm64"):
+        return ("neon",)
+    state = bridge().gl_enabled_cpu_state()
+    return usable_x86(_cpuid, state, state & TILES == TILES and bool(bridge().gl_request_amx()))
+
+
+@functools.cache
+def cpu_name() -> str:
+    """With the family and model, because a virtual machine's brand string may name neither."""
+    brand = b"".join(struct.pack("4I", *_cpuid(leaf, 0)) for leaf in range(0x80000002, 0x80000005))
+    name = " ".join(brand.decode(errors="replace").replace("\0", " ").replace("(R)", "").replace("(TM)", "").split())
+    if not name:
+        return f"{platform.machine()} CPU"
+    signature = _cpuid(1, 0)[EAX]
+    family, model = (
+        (signature >> 8 & 15) + (signature >> 20 & 255),
+        (signature >> 4 & 15) | (signature >> 12 & 240),
+    )
+    return f"{name} (family {family}, model {model})"

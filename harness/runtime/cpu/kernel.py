@@ -1,0 +1,115 @@
+"""Builds a C rung for a problem, or says why not, and calls it."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+from harness.arrays.layout import MAX_BUFFER_BYTES, aligned_bytes
+from harness.arrays.precision import Array
+from harness.errors import BadInput, KernelFailure, TooLarge, Unavailable, require_known
+from harness.rungs.c_compiler import FLAGS, build_library, compiler
+from harness.rungs.expressions import Scope
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+from harness.runtime.cpu import features
+from harness.runtime.host import HostKernel
+from harness.runtime.interface import Interface
+from harness.system.files import digest
+from harness.system.text import byte_size
+
+PARAMETER = re.compile(r"^#ifndef (\w+)\b.*\n#define \1 (\d+)\b", re.MULTILINE)
+
+
+_ffi = cffi.FFI()
+_ffi.cdef("int run(const void *problem, void *const *buffers, int threads);")
+
+
+@dataclass(frozen=True)
+class CKernel:
+    library: Path
+    arguments: bytes
+    bindings: int
+    scratch_bytes: int
+    threads: int
+    parameters: Mapping[str, int]
+    code: str  # a digest of all that decides what is run
+
+    @contextlib.contextmanager
+    def bind(self, buffers: Sequence[Array]) -> Iterator[HostKernel]:
+        run, arguments = _OPENMP.entry_point(self.library), _ffi.from_buffer(bytearray(self.arguments))
+        scratch = aligned_bytes(self.scratch_bytes)
+        starts = [_ffi.cast("void *", buffer.ctypes.data) for buffer in (*buffers, scratch)]
+        pointers = _ffi.new("void *[]", [*starts[:-1], *[_ffi.NULL] * (self.bindings - len(buffers)), starts[-1]])
+
+        def call() -> None:
+            if status := run(arguments, pointers, self.threads):
+                raise KernelFailure(f"run returned {status}, not 0")
+
+        yield HostKernel(call)
+
+
+class _OpenMP:
+    """OpenMP keeps a team of threads for each thread that has called it, and a fork keeps the caller but not its team.
+
+    So in a forked process, kernels are called from a new thread, which gets a new team.
+    """
+
+    def __init__(self) -> None:
+        self._libraries: dict[Path, Any] = {}  # never unloaded, since the team outlives a call
+        self._caller: ThreadPoolExecutor | None = None
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._caller = ThreadPoolExecutor(1)
+
+    def entry_point(self, library: Path) -> Callable[..., int]:
+        if library not in self._libraries:
+            self._libraries[library] = _ffi.dlopen(str(library))
+        run: Callable[..., int] = self._libraries[library].run
+        if caller := self._caller:
+            return lambda *arguments: caller.submit(run, *arguments).result()
+        return run
+
+
+_OPENMP = _OpenMP()
+
+
+def default_parameters(rung: Rung) -> dict[str, int]:
+    return {name: int(value) for name, value in PARAMETER.findall(rung.source)}
+
+
+def _require_instructions(rung: Rung) -> None:
+    require_known("instruction set", rung.header.needs, features.KNOWN, origin=rung.path)
+    if missing := [name for name in rung.header.needs if name not in features.instruction_sets()]:
+        raise Unavailable(f"needs {', '.join(missing)}, which this CPU or its system does not offer")
+
+
+def build_kernel(rung: Rung, interface: Interface, settings: Settings, threads: int) -> CKernel:
+    defaults = default_parameters(rung)
+    require_known(f"parameter of {rung.name}", settings, defaults)
+    _require_instructions(rung)
+    if len(rung.header.types) > 1:
+        raise BadInput(f"{rung.path}: a C rung takes one type")
+    if interface.epilogue:
+        raise Unavailable(f"C rungs take no {interface.epilogue}")
+    parameters = defaults | dict(settings)
+    scope = Scope(rung.path, interface.variables | parameters | {"THREADS": threads})
+    scope.require(rung.header.constraints)
+    scratch_bytes = scope(rung.header.scratch)
+    if scratch_bytes < 0:
+        raise BadInput(f"{rung.path}: scratch is {scratch_bytes} bytes; it cannot be negative")
+    if scratch_bytes > MAX_BUFFER_BYTES:
+        raise TooLarge(f"needs {byte_size(scratch_bytes)} of scratch memory; a buffer must be under 4 GiB")
+
+    targets = tuple(f"-m{name}" for name in rung.header.needs if name in features.X86)
+    defines = tuple(f"-D{name}={value:d}" for name, value in settings.items() if value != defaults[name])
+    library = build_library(rung, targets, defines)
+    code = digest(rung.fingerprint, compiler()[0][1:], FLAGS, targets, defines, scratch_bytes)
+    return CKernel(library, interface.c_arguments, interface.bindings, scratch_bytes, threads, parameters, code)

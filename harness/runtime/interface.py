@@ -1,0 +1,31 @@
+"""All that a kernel is told about a problem. Each op fills this in; docs/rungs.md describes the result."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import Precision
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Interface:
+    op: str
+    precision: Precision
+    layouts: Sequence[Layout]  # of the problem's buffers, in the order of their bindings
+    bindings: int  # the most buffers that the op has; a rung's scratch buffer follows them
+    sizes: Mapping[str, int]  # names for a header's expressions
+    push: bytes = b""  # what follows firstGroup in a shader's push constants
+    c_arguments: bytes = b""  # the struct that a C rung gets
+    switches: Mapping[str, int] = field(default_factory=dict)  # constants; a shader without one serves only its zero
+    macros: tuple[str, ...] = ()
+    grid: Callable[[Sequence[int]], Grid] | None = None  # workgroups along x, y and z for a header's `tile`
+    max_groups: int = 0  # split the grid as if the device allowed only so many workgroups along an axis
+    depth: int = 1  # turns of the longest loop of a plain shader
+    variant: tuple[str, ...] = ()  # the options in use that change which parameters are best
+    epilogue: str = ""  # an option in use that works on the finished sums, which only some shaders offer
+
+    @property
+    def variables(self) -> dict[str, int]:
+        return {**self.sizes, "INPUT_BYTES": self.precision.input_bytes}

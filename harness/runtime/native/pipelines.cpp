@@ -1,0 +1,56 @@
+// Pipelines. Kompute's Algorithm ties one to its buffers for life, so these are made directly.
+#include "objects.hpp"
+#include <cstring>
+
+static std::string statisticsOf(vk::Device device, vk::Pipeline pipeline) {
+    std::string lines;
+    for (const auto &each : device.getPipelineExecutableStatisticsKHR({pipeline, 0})) {
+        using Format = vk::PipelineExecutableStatisticFormatKHR;
+        if (each.format == Format::eInt64 || each.format == Format::eUint64)
+            lines += fmt::format("{}={}\n", each.name.data(), each.value.i64);
+    }
+    return lines;
+}
+
+static void makeLayouts(Pipeline &pipeline, uint32_t pushBytes) {
+    const vk::Device device = *pipeline.device->handle;
+    const auto stage = vk::ShaderStageFlagBits::eCompute;
+    std::vector<vk::DescriptorSetLayoutBinding> bindings;
+    for (uint32_t i = 0; i < pipeline.bindings; i++)
+        bindings.emplace_back(i, vk::DescriptorType::eStorageBuffer, 1, stage);
+    pipeline.bindingLayout = device.createDescriptorSetLayoutUnique({{}, bindings});
+    const vk::PushConstantRange push(stage, 0, pushBytes);
+    pipeline.layout = device.createPipelineLayoutUnique({{}, 1, &*pipeline.bindingLayout, pushBytes ? 1u : 0u, &push});
+}
+
+gl_pipeline *gl_pipeline_new(gl_device *owner, const char *spirv, uint32_t spirvBytes, uint32_t bindings,
+                             const uint32_t *constants, uint32_t constantCount, uint32_t pushBytes,
+                             uint32_t subgroupSize) {
+    return created<gl_pipeline>([&](gl_pipeline &result) {
+        auto &pipeline = *(result.pipeline = std::make_shared<Pipeline>());
+        pipeline.device = owner->device;
+        pipeline.bindings = bindings;
+        makeLayouts(pipeline, pushBytes);
+
+        const vk::Device device = *pipeline.device->handle;
+        std::vector<uint32_t> words(spirvBytes / 4);
+        std::memcpy(words.data(), spirv, words.size() * 4);
+        const auto module = device.createShaderModuleUnique({{}, words});
+        std::vector<vk::SpecializationMapEntry> entries;
+        for (uint32_t i = 0; i < constantCount; i++) entries.emplace_back(i, 4 * i, 4);
+        const vk::SpecializationInfo values(constantCount, entries.data(), 4 * constantCount, constants);
+
+        vk::ComputePipelineCreateInfo info({}, {{}, vk::ShaderStageFlagBits::eCompute, *module, "main", &values},
+                                           *pipeline.layout);
+        const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo pinned(subgroupSize);
+        if (subgroupSize) {
+            info.stage.pNext = &pinned;
+            info.stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
+        }
+        if (pipeline.device->reportsStatistics) info.flags = vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
+        pipeline.handle = device.createComputePipelineUnique({}, info).value;
+        if (pipeline.device->reportsStatistics) result.statistics = statisticsOf(device, *pipeline.handle);
+    });
+}
+
+const char *gl_pipeline_statistics(gl_pipeline *pipeline) { return pipeline->statistics.c_str(); }

@@ -1,0 +1,141 @@
+"""An open device, with its memory, its pipelines and its stream of work."""
+
+import collections
+import functools
+import sys
+import threading
+from collections.abc import Hashable
+from typing import Self
+
+from harness.errors import KernelFailure
+from harness.runtime.job import FLUSH_BYTES
+from harness.runtime.vulkan.bridge import Buffer, LogicalDevice, Pipeline, Region
+from harness.runtime.vulkan.discovery import is_forked, raise_validation_messages, require_same_process, vulkan
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.runtime.vulkan.launch import Launch, Pass
+from harness.runtime.vulkan.memory import SMALLEST_BUFFER, Memory
+from harness.runtime.vulkan.stream import Stream
+
+KEPT_PIPELINES = 256
+
+
+class Context:
+    """Use it inside `with`, which gives this thread the device's turn."""
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        self.failure = ""  # why the device can no longer be used
+        self._lock, self._depth = threading.RLock(), 0
+        self._freed: collections.deque[tuple[Buffer, bool]] = collections.deque()
+        self._pipelines: dict[Hashable, Pipeline] = {}
+
+    @functools.cached_property
+    def device(self) -> LogicalDevice:
+        """Opened at the first use, so that work can be planned without it."""
+        return LogicalDevice(vulkan().instance, self.info.index, self.info.queue.family)
+
+    @functools.cached_property
+    def stream(self) -> Stream:
+        return Stream(self.device)
+
+    @functools.cached_property
+    def memory(self) -> Memory:
+        return Memory(self.device, self.info, self.stream)
+
+    @functools.cached_property
+    def placeholder(self) -> Region:
+        """For a binding that a problem does not use."""
+        return Region(Buffer(self.device, SMALLEST_BUFFER), 0, SMALLEST_BUFFER)
+
+    def __enter__(self) -> Self:
+        require_same_process()
+        self._lock.acquire()
+        if self.failure:
+            self._lock.release()
+            raise KernelFailure(f"{self.info.name} failed earlier, and what was on it is lost: {self.failure}")
+        self._depth += 1
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if isinstance(error, KernelFailure) and "DeviceLost" in str(error):
+                self.failure = str(error)
+            elif error and "stream" in self.__dict__:
+                self.stream.abandon()
+            self._collect()
+        finally:
+            self._depth -= 1
+            self._lock.release()
+        if not error:
+            raise_validation_messages()
+
+    def submit(self) -> None:
+        if "stream" in self.__dict__:
+            self.stream.submit()
+
+    def free(self, buffer: Buffer, reusable: bool) -> None:
+        """Python may drop an array in any thread, in the middle of anything. So this never waits for a turn."""
+        self._freed.append((buffer, reusable))
+        if not self._lock.acquire(blocking=False):
+            return
+        self._depth += 1
+        try:
+            self._collect()
+        except KernelFailure as error:  # nobody could catch it here, so the next call reports it
+            self.failure = str(error)
+        finally:
+            self._depth -= 1
+            self._lock.release()
+
+    def _collect(self) -> None:
+        while self._freed and self._depth == 1 and not self.failure:
+            self.memory.give_back(*self._freed.popleft())
+
+    def pipeline(self, launch: Launch, one: Pass) -> Pipeline:
+        key = (launch.spirv, launch.bindings, one.constants, launch.push_bytes, launch.subgroup_size)
+        pipeline = self._pipelines.pop(key, None) or Pipeline(self.device, *key)
+        self._pipelines[key] = pipeline  # so the first is the one that was used longest ago
+        if len(self._pipelines) > KEPT_PIPELINES:
+            del self._pipelines[next(iter(self._pipelines))]
+        return pipeline
+
+    @functools.cached_property
+    def cache_flush_buffers(self) -> tuple[Buffer, Buffer]:
+        """Copying one to the other flushes the caches."""
+        return Buffer(self.device, FLUSH_BYTES // 2), Buffer(self.device, FLUSH_BYTES // 2)
+
+
+class Allocation:
+    """Device memory that is given back with this object. None is taken until `buffer` is first used."""
+
+    def __init__(self, context: Context, nbytes: int, reusable: bool = True, zeroed: bool = False) -> None:
+        self.context, self.nbytes, self._reusable, self._zeroed = context, nbytes, reusable, zeroed
+        self._buffer: Buffer | None = None
+
+    @property
+    def buffer(self) -> Buffer:
+        if self._buffer is None:
+            self._buffer = self.context.memory.take(self.nbytes, self._reusable)
+            if self._zeroed and self.nbytes >= 4:
+                self.context.stream.next_command().zero(self._buffer, self.nbytes // 4 * 4)
+        return self._buffer
+
+    def region(self, offset: int = 0) -> Region:
+        return Region(self.buffer, offset, self.nbytes - offset) if self.nbytes else self.context.placeholder
+
+    def __del__(self) -> None:
+        if self._buffer and not sys.is_finalizing() and not is_forked():
+            self.context.free(self._buffer, self._reusable)
+
+
+_contexts: dict[int, Context] = {}
+_opening = threading.Lock()
+
+
+def context_for(index: int) -> Context:
+    """Of the device with this index. After a device is lost, it is opened anew."""
+    require_same_process()
+    with _opening:
+        if index not in _contexts or _contexts[index].failure:
+            _contexts[index] = Context(vulkan().devices[index])
+        return _contexts[index]

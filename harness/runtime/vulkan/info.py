@@ -1,0 +1,142 @@
+"""What a Vulkan device offers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from harness.arrays.layout import MAX_BUFFER_BYTES
+from harness.runtime.job import Device
+
+NVIDIA = 0x10DE
+TYPES = ("other", "integrated GPU", "discrete GPU", "virtual GPU", "software driver")  # VkPhysicalDeviceType
+SUBGROUP_OPERATIONS = (
+    "basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad",
+    "partitioned", "rotate", "rotate_clustered",
+)  # fmt: skip
+COMPONENTS = {  # VkComponentTypeKHR
+    **dict(enumerate(("f16", "f32", "f64", "s8", "s16", "s32", "s64", "u8", "u16", "u32", "u64"))),
+    1000141000: "bf16",
+    1000491002: "e4m3",
+    1000491003: "e5m2",
+    1000672002: "e2m1",
+}
+
+# For each type: the features to store it, the feature to compute with it, and its matrix components.
+# Vulkan has conversions but no scalar arithmetic for bf16, fp8 and fp4; bf16 may have a dot product.
+NUMBER_TYPES = {
+    "fp64": ({"shaderFloat64"}, "shaderFloat64", {"f64"}),
+    "fp16": ({"storageBuffer16BitAccess"}, "shaderFloat16", {"f16"}),
+    "bf16": ({"shaderBFloat16Type", "storageBuffer16BitAccess"}, "shaderBFloat16DotProduct", {"bf16"}),
+    "fp8": ({"shaderFloat8", "storageBuffer8BitAccess"}, None, {"e4m3", "e5m2"}),
+    "fp4": ({"shaderFloat4"}, None, {"e2m1"}),
+    "int8": ({"storageBuffer8BitAccess"}, "shaderInt8", {"s8", "u8"}),
+}
+
+
+@dataclass(frozen=True)
+class MatrixShape:
+    m: int
+    n: int
+    k: int
+    a: str
+    b: str
+    sum: str
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k} {self.a}*{self.b}>{self.sum}"
+
+
+@dataclass(frozen=True)
+class Queue:
+    family: int
+    count: int
+    timestamp_bits: int
+
+
+@dataclass(frozen=True)
+class Heap:
+    bytes: int
+    device_local: bool
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device older than Vulkan 1.3 has only the first four fields."""
+
+    index: int
+    name: str
+    kind: str
+    vulkan: tuple[int, int]
+    vendor: int = 0
+    uuid: str = ""
+    driver: str = ""
+    queues: tuple[Queue, ...] = ()
+    heaps: tuple[Heap, ...] = ()
+    max_buffer_bytes: int = 0
+    max_shared_bytes: int = 0
+    max_invocations: int = 0
+    max_workgroup: tuple[int, ...] = ()
+    max_grid: tuple[int, ...] = ()
+    timestamp_period: float = 0
+    subgroup_size: int = 0
+    min_subgroup_size: int = 0
+    max_subgroup_size: int = 0
+    max_subgroups: int = 0
+    can_pin_subgroup: bool = False
+    subgroup_operations: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    matrix_shapes: tuple[MatrixShape, ...] = ()
+
+    @classmethod
+    def from_report(cls, index: int, report: Mapping[str, Any]) -> Self:
+        """From one entry of the bridge's JSON."""
+        fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in report.items()}
+        version, kind = fields.pop("api_version"), TYPES[fields.pop("type")]
+        bits = report.get("subgroup_operations", 0)
+        fields.update(
+            queues=tuple(Queue(**each) for each in report.get("queues", ())),
+            heaps=tuple(Heap(**each) for each in report.get("heaps", ())),
+            max_buffer_bytes=min(report.get("max_buffer_bytes", 0), MAX_BUFFER_BYTES),
+            subgroup_operations=tuple(name for bit, name in enumerate(SUBGROUP_OPERATIONS) if bits >> bit & 1),
+            matrix_shapes=tuple(
+                MatrixShape(m, n, k, *(COMPONENTS.get(each, f"type {each}") for each in types))
+                for m, n, k, *types in report.get("matrix_shapes", ())
+            ),
+        )
+        if fields["name"].startswith("llvmpipe") and fields.get("subgroup_size") != 8:
+            fields["matrix_shapes"] = ()  # lavapipe 26.2 lists its 8x8x8 for subgroups of 16 too, and crashes on it
+        return cls(index, kind=kind, vulkan=(version >> 22 & 127, version >> 12 & 1023), **fields)
+
+    @property
+    def device(self) -> Device:
+        return Device(self.name, "software" if self.kind == "software driver" else "gpu", self.driver)
+
+    @property
+    def is_lavapipe(self) -> bool:
+        return self.name.startswith("llvmpipe")
+
+    @property
+    def queue(self) -> Queue:
+        return next(each for each in self.queues if each.timestamp_bits)
+
+    @property
+    def memory_bytes(self) -> int:
+        return max(heap.bytes for heap in self.heaps if heap.device_local)
+
+    @property
+    def unusable(self) -> str:
+        if self.vulkan < (1, 3):
+            return f"{self.name} has Vulkan {self.vulkan[0]}.{self.vulkan[1]}, and 1.3 is needed; update its driver"
+        if not any(each.timestamp_bits for each in self.queues):
+            return f"{self.name} has no compute queue with timestamps"
+        return ""
+
+    def number_types(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: {
+                "store": storage <= set(self.features),
+                "compute": arithmetic in self.features,
+                "matrix": [str(shape) for shape in self.matrix_shapes if shape.a in components],
+            }
+            for name, (storage, arithmetic, components) in NUMBER_TYPES.items()
+        }

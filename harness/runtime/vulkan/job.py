@@ -1,0 +1,157 @@
+"""Shaders with their buffers on the device, ready to be checked and timed."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from harness.arrays.precision import Array
+from harness.runtime.job import FLUSH_BYTES, Output
+from harness.runtime.vulkan.bridge import Pipeline, Program
+from harness.runtime.vulkan.context import Allocation, Context, context_for
+from harness.runtime.vulkan.executor import Binding, Executor, Step, Stopwatch
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.runtime.vulkan.launch import Launch, Pass
+from harness.system.files import digest
+
+# The names that NVIDIA's, AMD's and Intel's drivers give their statistics.
+STATISTICS = {
+    "registers": ("Register Count", "VGPRs"),
+    "spills": ("Spilled VGPRs", "Spill Count"),
+    "local_bytes": ("Local Memory Size", "Scratch size", "Scratch Memory Size"),
+    "code_bytes": ("Binary Size", "Code size"),
+}
+
+
+def _notable(reported: Mapping[str, int]) -> dict[str, int]:
+    # NVIDIA leaves stray bits in the upper half of its local memory size.
+    return {ours: reported[x] % 2**32 for ours, theirs in STATISTICS.items() for x in theirs if x in reported}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Steps as plain data. Their first buffers are the problem's own, and those for `temporaries` follow."""
+
+    device: int
+    steps: tuple[Step, ...]
+    temporaries: tuple[int, ...]  # the bytes of each
+
+    @classmethod
+    def of_launch(cls, launch: Launch, buffers: int, device: DeviceInfo) -> Self:
+        unused = [None] * (launch.bindings - 1 - buffers)
+        step = Step("", launch, (*map(Binding, range(buffers)), *unused, Binding(buffers)))
+        return cls(device.index, (step,), (launch.scratch_bytes,))
+
+    @functools.cached_property
+    def code(self) -> str:
+        """A digest of all that decides what is run."""
+        steps = [(hashlib.sha256(x.launch.spirv).hexdigest(), x.launch.passes, x.bindings) for x in self.steps]
+        return digest(steps, self.temporaries)
+
+    def compile(self) -> None:
+        """Builds the pipelines and drops them; the driver's own cache then has their code. Safe in any thread."""
+        with context_for(self.device) as context:
+            device = context.device
+        for launch in (step.launch for step in self.steps):
+            for one in launch.passes:
+                Pipeline(device, launch.spirv, launch.bindings, one.constants, launch.push_bytes, launch.subgroup_size)
+
+    @contextlib.contextmanager
+    def load(self, output: Output, buffers: Sequence[Array]) -> Iterator["ShaderJob"]:
+        with context_for(self.device) as context, contextlib.closing(ShaderJob(context, self, output, buffers)) as job:
+            yield job
+
+
+def _as_row(data: Array) -> Array:
+    return data.reshape(1, 1, -1)
+
+
+class ShaderJob:
+    def __init__(self, context: Context, schedule: Schedule, output: Output, buffers: Sequence[Array]) -> None:
+        self._context, self._output, self._first_output = context, output, buffers[output.index]
+        self._buffers = [Allocation(context, len(data)) for data in buffers]
+        self._buffers += [Allocation(context, size, zeroed=True) for size in schedule.temporaries]
+        self._executor = Executor(context, schedule.steps, self._buffers)
+        self._timers: dict[tuple[int, int, bool], Stopwatch] = {}
+        for index, data in enumerate(buffers):
+            self.write(index, data)
+        self._compile()
+
+    def _compile(self) -> None:
+        """lavapipe compiles at the first dispatch, even an empty one, and that must not count as running."""
+        for step in self._executor.steps:
+            for one in step.launch.passes:
+                pipeline, regions = self._context.pipeline(step.launch, one), self._executor.regions(step)
+                if self._context.info.is_lavapipe and not pipeline.is_compiled:
+                    self._context.stream.next_command().dispatch(
+                        pipeline, regions, bytes(step.launch.push_bytes), (0, 0, 0)
+                    )
+                    self._context.stream.wait()
+                    pipeline.is_compiled = True
+
+    def write(self, index: int, data: Array) -> None:
+        self._context.stream.upload(_as_row(data), "u8", self._buffers[index].buffer)
+
+    def read(self, index: int) -> Array:
+        data = np.empty(self._buffers[index].nbytes, np.uint8)
+        self._context.stream.download(_as_row(data), "u8", self._buffers[index].buffer)
+        return data
+
+    def run(self) -> None:
+        if not self._output.is_empty:
+            self._executor.record(self._context.stream.next_command(), self._executor.steps)
+        self._context.stream.wait()
+
+    @functools.cached_property
+    def _saved_output(self) -> Allocation:
+        saved = Allocation(self._context, self._first_output.nbytes)
+        self._context.stream.upload(_as_row(self._first_output), "u8", saved.buffer)
+        return saved
+
+    def _reset(self, cold: bool, program: Program) -> None:
+        if self._output.is_read:
+            program.barrier()
+            program.copy(self._saved_output.buffer, self._buffers[self._output.index].buffer, self._first_output.nbytes)
+            program.barrier()
+        if cold:
+            program.barrier()
+            program.copy(*self._context.cache_flush_buffers, FLUSH_BYTES // 2)
+            program.barrier()
+
+    def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        key = (repeats, samples, cold)
+        if key not in self._timers:
+            stretches = [[*self._executor.steps] * repeats] * samples
+            self._timers = {key: self._executor.timer(stretches, functools.partial(self._reset, cold))}
+        return [seconds / repeats for seconds in self._timers[key]()]
+
+    def profile(self) -> Mapping[str, float]:
+        return self._executor.profile() if len(self._executor.steps) > 1 else {}
+
+    def _longest_pass(self, step: Step) -> Pass:
+        passes = step.launch.passes
+        if len(passes) == 1:
+            return passes[0]
+        alone = [[dataclasses.replace(step, launch=dataclasses.replace(step.launch, passes=(one,)))] for one in passes]
+        seconds = self._executor.timer(alone)()
+        return passes[seconds.index(max(seconds))]
+
+    def resources(self) -> Mapping[str, int]:
+        """For a single shader, those of its longest pass. To find that, it may run again."""
+        held = {"buffer_bytes": sum(each.nbytes for each in self._buffers)}
+        if len(self._executor.steps) > 1:
+            return held
+        (step,) = self._executor.steps
+        one = self._longest_pass(step)
+        memory = {"shared_bytes": one.shared_bytes, "scratch_bytes": step.launch.scratch_bytes}
+        return memory | held | _notable(self._context.pipeline(step.launch, one).statistics())
+
+    def close(self) -> None:
+        """Frees the device's objects now, and not whenever the job is collected."""
+        self._context.stream.submit()
+        self.__dict__.clear()

@@ -1,0 +1,127 @@
+"""Refuses a shader that a device cannot run, before the driver sees it."""
+
+import math
+from collections.abc import Mapping
+
+from harness.arrays.precision import Precision
+from harness.errors import TooLarge, Unavailable
+from harness.rungs.spirv import Module, Specialized
+from harness.runtime.vulkan.info import DeviceInfo, MatrixShape
+from harness.system.text import byte_size
+
+MAX_PRIVATE_BYTES = 16 << 10  # ours, not a device's: far past any register file, and drivers hang on more
+
+# SPIR-V capability -> the feature or subgroup operation that grants it, from the Vulkan registry.
+GRANTED_BY = {
+    **dict.fromkeys(("Shader", "Matrix"), None),
+    "Float16": "shaderFloat16",
+    "Float64": "shaderFloat64",
+    "Int8": "shaderInt8",
+    "Int16": "shaderInt16",
+    "Int64": "shaderInt64",
+    "StorageBuffer16BitAccess": "storageBuffer16BitAccess",
+    "UniformAndStorageBuffer16BitAccess": "uniformAndStorageBuffer16BitAccess",
+    "StorageBuffer8BitAccess": "storageBuffer8BitAccess",
+    "UniformAndStorageBuffer8BitAccess": "uniformAndStorageBuffer8BitAccess",
+    "PhysicalStorageBufferAddresses": "bufferDeviceAddress",
+    "VulkanMemoryModel": "vulkanMemoryModel",
+    "VulkanMemoryModelDeviceScope": "vulkanMemoryModelDeviceScope",
+    "AtomicFloat32AddEXT": "shaderBufferFloat32AtomicAdd",
+    "WorkgroupMemoryExplicitLayoutKHR": "workgroupMemoryExplicitLayout",
+    **dict.fromkeys(
+        ("DotProduct", "DotProductInputAll", "DotProductInput4x8Bit", "DotProductInput4x8BitPacked"),
+        "shaderIntegerDotProduct",
+    ),
+    "GroupNonUniform": "basic",
+    "GroupNonUniformVote": "vote",
+    "GroupNonUniformArithmetic": "arithmetic",
+    "GroupNonUniformBallot": "ballot",
+    "GroupNonUniformShuffle": "shuffle",
+    "GroupNonUniformShuffleRelative": "shuffle_relative",
+    "GroupNonUniformClustered": "clustered",
+    "GroupNonUniformQuad": "quad",
+    "CooperativeMatrixKHR": "cooperativeMatrix",
+    "BFloat16TypeKHR": "shaderBFloat16Type",
+    "BFloat16DotProductKHR": "shaderBFloat16DotProduct",
+    "BFloat16CooperativeMatrixKHR": "shaderBFloat16CooperativeMatrix",
+    "Float8EXT": "shaderFloat8",
+    "Float8CooperativeMatrixEXT": "shaderFloat8CooperativeMatrix",
+    "TensorAddressingNV": "cooperativeMatrixTensorAddressing",
+    "CooperativeMatrixTensorAddressingNV": "cooperativeMatrixTensorAddressing",
+    **{  # newer tools print these as EXT
+        f"CooperativeMatrix{name}{vendor}": f"cooperativeMatrix{name}"
+        for name in ("Reductions", "Conversions", "PerElementOperations")
+        for vendor in ("NV", "EXT")
+    },
+    "CooperativeMatrixBlockLoadsNV": "cooperativeMatrixBlockLoads",
+}
+
+
+def require_capabilities(module: Module, device: DeviceInfo) -> None:
+    if "CooperativeMatrixKHR" in module.capabilities and not device.matrix_shapes:
+        raise Unavailable(f"{device.name} has no matrix units (VK_KHR_cooperative_matrix)")
+    for capability in module.capabilities:
+        if capability not in GRANTED_BY:
+            raise Unavailable(f"uses the SPIR-V capability {capability}, which the harness does not enable")
+        grant = GRANTED_BY[capability]
+        if grant and grant not in device.features and grant not in device.subgroup_operations:
+            raise Unavailable(f"needs {capability} ({grant}), which {device.name} lacks")
+
+
+def matrix_shapes(device: DeviceInfo, precision: Precision) -> list[MatrixShape]:
+    """The device's shapes for these types, the largest first."""
+    types = (precision.a, precision.b, precision.sum)
+    shapes = [each for each in device.matrix_shapes if (each.a, each.b, each.sum) == types]
+    if not shapes:
+        raise Unavailable(f"{device.name} has no matrix shape for {types[0]} x {types[1]} into {types[2]}")
+    return sorted(shapes, key=lambda each: -each.m * each.n * each.k)
+
+
+def require_subgroup_size(size: int, device: DeviceInfo) -> None:
+    least, most = device.min_subgroup_size, device.max_subgroup_size
+    if size.bit_count() != 1 or not least <= size <= most:
+        raise Unavailable(f"needs subgroups of {size}; {device.name} has powers of two from {least} to {most}")
+    if least != most and not device.can_pin_subgroup:
+        raise Unavailable(f"{device.name} varies its subgroup size, and cannot pin it")
+
+
+def require_memory(sizes: Mapping[str, int], device: DeviceInfo) -> None:
+    for name, size in sizes.items():
+        if size > device.max_buffer_bytes:
+            limit = byte_size(device.max_buffer_bytes)
+            kind = Unavailable if name == "scratch" else TooLarge  # another rung may need none
+            raise kind(f"{name} needs {byte_size(size)}; buffers on {device.name} hold {limit}")
+    if sum(sizes.values()) > device.memory_bytes:
+        need, have = byte_size(sum(sizes.values())), byte_size(device.memory_bytes)
+        raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have}")
+
+
+def require_limits(shader: Specialized, subgroup_size: int, device: DeviceInfo) -> None:
+    """`subgroup_size` is 0 for a shader that does not depend on it."""
+    threads = math.prod(shader.workgroup)
+    most = device.max_invocations
+    if subgroup_size and device.can_pin_subgroup:
+        most = min(most, device.max_subgroups * subgroup_size)
+    if not 0 < threads <= most:
+        raise Unavailable(f"needs {threads} threads in a workgroup; the limit is {most}")
+    for axis, size, limit in zip("xyz", shader.workgroup, device.max_workgroup, strict=True):
+        if size > limit:
+            raise Unavailable(f"needs {size} threads along {axis}; the limit is {limit}")
+    if subgroup_size and shader.workgroup[0] % subgroup_size:
+        raise Unavailable(f"its {shader.workgroup[0]} threads along x do not fill subgroups of {subgroup_size}")
+    if shader.shared_bytes > device.max_shared_bytes:
+        need, have = byte_size(shader.shared_bytes), byte_size(device.max_shared_bytes)
+        raise Unavailable(f"needs {need} of shared memory; the limit is {have}")
+    if shader.private_bytes > MAX_PRIVATE_BYTES:
+        need, have = byte_size(shader.private_bytes), byte_size(MAX_PRIVATE_BYTES)
+        raise Unavailable(f"needs an array of {need} in each thread; the limit is {have}")
+
+    for each in shader.fragments:
+        if not each.per_subgroup:
+            if "cooperativeMatrixWorkgroupScope" not in device.features:
+                raise Unavailable(f"{device.name} has no workgroup-scope matrices (VK_NV_cooperative_matrix2)")
+        elif not any(
+            (each.element, each.rows, each.cols) == ((s.a, s.m, s.k), (s.b, s.k, s.n), (s.sum, s.m, s.n))[each.use]
+            for s in device.matrix_shapes
+        ):
+            raise Unavailable(f"{device.name} has no matrix shape with a {each.rows}x{each.cols} {each.element} part")

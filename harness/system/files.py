@@ -1,0 +1,48 @@
+"""Reading users' files, and writing ours so that they are whole or absent."""
+
+import functools
+import hashlib
+import os
+import secrets
+from pathlib import Path
+
+from harness.errors import BadInput
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A user's text file, with newlines made plain."""
+    if not path.is_file():
+        raise BadInput(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    if path.stat().st_size > limit:
+        raise BadInput(f"{path}: over the limit of {limit >> 20} MiB")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def user_path(text: str) -> Path:
+    """Expands ~ as a shell does, which leaves the name of an unknown user alone."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for such a name)
+
+
+def write_whole(path: Path, content: str | bytes) -> Path:
+    """Replaces the file in one step, so that an interrupted run cannot leave half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(6)}.draft")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        return draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+@functools.cache
+def source_digest(*paths: Path) -> str:
+    """Changes with any of these Python files, or with any in these folders."""
+    files = (file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path]))
+    return digest(*(file.read_text(encoding="utf-8") for file in files))

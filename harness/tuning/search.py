@@ -1,0 +1,110 @@
+"""Proposes candidates from a rung's tuning space, and remembers every one across runs."""
+
+import json
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from harness.rungs.header import Settings
+from harness.system.files import write_whole
+
+Point = tuple[int, ...]  # an index into each parameter's values
+REPAIRS = 400
+
+
+def _mend(journal: Path) -> None:
+    """Keeps the lines before the first that a crash or a full disk has damaged."""
+    lines = journal.read_bytes().splitlines(keepends=True) if journal.exists() else []
+    for count, line in enumerate(lines):
+        try:
+            whole = line.endswith(b"\n") and "op_code" in json.loads(line)
+        except (ValueError, TypeError):
+            whole = False
+        if not whole:
+            write_whole(journal, b"".join(lines[:count]))
+            return
+
+
+class Search:
+    def __init__(
+        self, space: Mapping[str, Sequence[int]], allowed: Callable[[Settings], bool], journal: Path, timeout: float
+    ) -> None:
+        _mend(journal)
+        self._timeout = timeout
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._space = {name: sorted(set(values)) for name, values in space.items()}
+        self._ranges: dict[str, optuna.distributions.BaseDistribution] = {
+            name: optuna.distributions.IntDistribution(0, len(values) - 1) for name, values in self._space.items()
+        }
+        self._allowed = allowed
+        self._study = optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(journal))),
+            study_name="search",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=8),
+            load_if_exists=True,
+        )
+        self._random = random.Random(len(self._study.trials))
+        self.seconds: dict[Point, float] = {}  # infinite for a candidate that failed
+        for trial in self._study.get_trials(deepcopy=False):
+            # One that was stopped sooner than it would be now gets another chance.
+            if "seconds" in trial.user_attrs and (trial.user_attrs.get("stopped_at") or math.inf) >= timeout:
+                self.seconds[tuple(map(trial.params.__getitem__, self._space))] = (
+                    trial.user_attrs["seconds"] or math.inf
+                )
+        self._taken = set(self.seconds)
+        self.dropped = 0
+
+    def settings(self, point: Point) -> dict[str, int]:
+        return {name: values[index] for (name, values), index in zip(self._space.items(), point, strict=True)}
+
+    def nearest(self, settings: Settings) -> Point:
+        return tuple(
+            min(range(len(values)), key=lambda index: abs(values[index] - settings[name]))
+            for name, values in self._space.items()
+        )
+
+    def _claim(self, start: Point) -> Point | None:
+        """Most points break a constraint, so this takes the nearest new one that does not, or thereabouts."""
+        sizes = [len(values) for values in self._space.values()]
+        for attempt in range(REPAIRS):
+            point = list(start)
+            for axis in self._random.sample(range(len(sizes)), min(math.ceil(math.log(attempt + 1, 3)), len(sizes))):
+                point[axis] = self._random.randrange(sizes[axis])
+            if tuple(point) not in self._taken:
+                self._taken.add(tuple(point))
+                if self._allowed(self.settings(tuple(point))):
+                    return tuple(point)
+                self.dropped += 1
+        return None
+
+    def propose(self, near: Point | None = None) -> Point | None:
+        """A new candidate, beside `near` or where Optuna expects most. None once no more can be found."""
+        if near is None:
+            trial = self._study.ask(self._ranges)
+            self._study.tell(trial, state=TrialState.FAIL)  # Optuna ignores it; `record` adds what was really run
+            near = tuple(map(trial.params.__getitem__, self._space))
+        return self._claim(near)
+
+    def record(self, point: Point, seconds: float, timed_out: bool) -> None:
+        self.seconds[point] = seconds
+        self._study.add_trial(
+            optuna.trial.create_trial(
+                params=dict(zip(self._space, point, strict=True)),
+                distributions=self._ranges,
+                value=math.log(min(seconds, 1e9)),
+                user_attrs={
+                    "seconds": seconds if math.isfinite(seconds) else None,
+                    "stopped_at": self._timeout if timed_out else None,
+                },
+            )
+        )
+
+    def ranking(self) -> list[Point]:
+        return sorted(
+            (point for point, seconds in self.seconds.items() if seconds < math.inf), key=self.seconds.__getitem__
+        )

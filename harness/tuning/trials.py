@@ -1,0 +1,82 @@
+"""Tries a rung's candidates in the worker. Each method raises KernelFailure for a candidate that fails."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from harness.checking.suites import sampled, suite_for
+from harness.errors import KernelFailure
+from harness.measure import conformance
+from harness.measure.entries import Entry, planned_row
+from harness.measure.isolated import measured
+from harness.measure.loading import case_for, loaded
+from harness.ops import interface_of, op_named
+from harness.ops.problem import Problem
+from harness.planning.machine import Machine
+from harness.results.rows import Row
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+from harness.runtime.vulkan.job import Schedule
+from harness.system.worker import WORKER, watched
+
+QUICK_WARM_UP, QUICK_SAMPLE, QUICK_SAMPLES = 0.01, 5e-4, 5
+FINAL_ROUNDS = 3
+RAGGED_CASES = 12
+
+
+def _compile(schedules: Sequence[Schedule], timeout: float) -> None:
+    with watched(0, timeout), ThreadPoolExecutor(len(schedules)) as pool:
+        list(pool.map(Schedule.compile, schedules))
+
+
+def _quick_time(entry: Entry) -> float:
+    case, cold = case_for(entry.plan.problem), entry.row.cold
+    with loaded(entry, case) as job:
+        job.run()
+        start, once = time.perf_counter(), job.time(1, 1, cold)[0]
+        repeats = 1 if cold or case.problem.reads_output else max(1, min(100, int(QUICK_SAMPLE / once)))
+        while time.perf_counter() - start < QUICK_WARM_UP:
+            job.time(repeats, 1, cold)
+        seconds = once if once > 0.2 else statistics.median(job.time(repeats, QUICK_SAMPLES, cold))
+        if reason := case.verify(job.read).reason:
+            raise KernelFailure(f"wrong: {reason}")
+    return float(seconds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trials:
+    rung: Rung
+    problem: Problem
+    machine: Machine
+    cold: bool
+    timeout: float
+
+    def _entry(self, settings: Settings) -> Entry:
+        plan = self.machine.plan(self.rung, self.problem, settings)
+        return Entry(planned_row(self.rung, plan, self.cold), plan, self.timeout, self.timeout)
+
+    def compile(self, candidates: Sequence[Settings]) -> None:
+        """Side by side, to fill the driver's cache: compiling takes longer than timing."""
+        kernels = (self._entry(settings).plan.kernel for settings in candidates)
+        if schedules := [kernel for kernel in kernels if isinstance(kernel, Schedule)]:
+            WORKER.call(_compile, schedules, self.timeout)
+
+    def quick_time(self, settings: Settings) -> float:
+        """Only to rank candidates, so it is shorter than the protocol for rows. It is still verified."""
+        return WORKER.call(_quick_time, self._entry(settings))
+
+    def finals(self, candidates: Sequence[Settings]) -> list[Row]:
+        return [result.row for result in measured(list(map(self._entry, candidates)), FINAL_ROUNDS)]
+
+    def check_ragged(self, settings: Settings) -> None:
+        """A tuning serves a whole class of shapes, so it must be right where tiles do not fit."""
+        variant = interface_of(self.problem).variant
+        suite = suite_for(self.rung, "edges", self.problem.precision, self.machine, settings)
+        small = [each for each in suite if max(each.shape) < 1 << 14]
+        alike = [x for x in small if (told := interface_of(x)).variant == variant and not told.epilogue]
+        cases = [*sampled(alike, RAGGED_CASES, 0), *op_named(self.rung.op).ragged_neighbours(self.problem)]
+        row = conformance.check(self.rung, cases, "edges", self.machine, settings, self.timeout).result.row
+        if not row.ok:
+            raise KernelFailure(f"{row.status} at {row.problem}: {row.reason}")

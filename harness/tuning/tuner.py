@@ -1,0 +1,132 @@
+"""Search, then finals, then a check on ragged shapes: how a tuning is made."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import BadInput, KernelFailure, Unavailable, require_known
+from harness.planning import tunings
+from harness.planning.plan import Plan
+from harness.results.rows import Row
+from harness.rungs.header import Settings
+from harness.system import toolchain
+from harness.system.files import digest
+from harness.system.host import cores
+from harness.system.worker import Hung
+from harness.tuning.search import Point, Search
+from harness.tuning.trials import Trials
+
+FINALISTS = 3
+MOST_AT_ONCE = 12
+
+
+@dataclass(frozen=True)
+class Attempt:
+    settings: Settings
+    seconds: float  # infinite if it failed
+    reason: str = ""
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finalists: list[Row]  # the winner first
+    default: Row | None
+    path: Path
+
+
+class Tuner:
+    def __init__(self, trials: Trials, restart: bool = False) -> None:
+        rung, space = trials.rung, trials.rung.header.tune
+        if not space:
+            raise BadInput(f"{rung.name} has no [tune] table in its header, so there is nothing to search")
+        if trials.problem.is_empty:
+            raise BadInput("an empty problem cannot be tuned")
+        self.trials = trials
+        self.default: Plan = trials.machine.plan(rung, trials.problem)
+        require_known("parameter", space, self.default.parameters, origin=f"{rung.path}: [tune]")
+        journal = toolchain.cache("searches") / digest(
+            self.default.code, self.default.device, trials.problem, trials.cold, rung.header.constraints, space
+        )
+        if restart:
+            journal.unlink(missing_ok=True)
+        self.search = Search(space, self._allowed, journal, trials.timeout)
+
+    def _allowed(self, settings: Settings) -> bool:
+        try:
+            self.trials.machine.plan(self.trials.rung, self.trials.problem, settings)
+        except Unavailable:
+            return False
+        return True
+
+    def _batch(self, size: int) -> list[Point]:
+        """Half from Optuna, and half beside the best so far, which at first is the default."""
+        best = self.search.ranking()[:1] or [self.search.nearest(self.default.parameters)]
+        start = len(self.search.seconds)
+        points = (self.search.propose(None if (start + index) % 2 else best[0]) for index in range(size))
+        return [point for point in points if point] or list(filter(None, [self.search.propose()]))
+
+    def explore(self, budget: float) -> Iterator[Attempt]:
+        """Until the time is up or the space is spent; a search that has nothing yet tries at least one."""
+        deadline = time.monotonic() + budget
+        size = min(max(cores() - 2, 1), MOST_AT_ONCE)
+        while (time.monotonic() < deadline or not self.search.seconds) and (points := self._batch(size)):
+            candidates = list(map(self.search.settings, points))
+            if len(points) > 1:
+                with contextlib.suppress(KernelFailure):  # whichever is at fault fails again below, alone
+                    self.trials.compile(candidates)
+            for point, settings in zip(points, candidates, strict=True):
+                try:
+                    attempt = Attempt(settings, self.trials.quick_time(settings))
+                except KernelFailure as error:
+                    attempt = Attempt(settings, math.inf, str(error), isinstance(error, Hung))
+                self.search.record(point, attempt.seconds, attempt.timed_out)
+                yield attempt
+                if time.monotonic() > deadline:
+                    return
+
+    def _finals(self, candidates: list[Settings]) -> list[tuple[Settings, Row]]:
+        rows = self.trials.finals(candidates)
+        passed = [(settings, row) for settings, row in zip(candidates, rows, strict=True) if row.ok]
+        return sorted(passed, key=lambda pair: pair[1].seconds or 0)
+
+    def conclude(self, results: Path, rejected: Callable[[Attempt], None]) -> Outcome:
+        """Measures the best few and the default again, in turn, and saves the fastest that is right."""
+        default = {name: self.default.parameters[name] for name in self.trials.rung.header.tune}
+        ranking = self.search.ranking()
+        failed = {point for point, seconds in self.search.seconds.items() if seconds == math.inf}
+        default_failed = any(self.search.settings(point) == default for point in failed)
+        for start in range(0, len(ranking), FINALISTS):
+            candidates: list[Settings] = list(map(self.search.settings, ranking[start : start + FINALISTS]))
+            if default not in candidates and not default_failed:
+                candidates.append(default)
+            finals = self._finals(candidates)
+            before = next((row for settings, row in finals if settings == default), None)
+            for place, (settings, row) in enumerate(finals):
+                try:
+                    self.trials.check_ragged(settings)
+                except KernelFailure as error:
+                    rejected(Attempt(settings, math.inf, str(error)))
+                    default_failed |= settings == default
+                    continue
+                return Outcome([each for _, each in finals[place:]], before, self._save(results, settings, row, before))
+        raise KernelFailure(f"none of the {len(self.search.seconds)} candidates tried was right; nothing was saved")
+
+    def _save(self, results: Path, settings: Settings, row: Row, before: Row | None) -> Path:
+        rung, problem = self.trials.rung, self.trials.problem
+        tuning = tunings.Tuning(
+            rung.name,
+            rung.file_fingerprint,
+            row.device,
+            row.driver,
+            tunings.problem_class(problem),
+            problem.shape,
+            settings,
+            row.seconds or 0,
+            before.seconds if before else None,
+            len(self.search.seconds),
+        )
+        return tunings.save(results, row.threads, rung, tuning)

@@ -1,1 +1,0 @@
-"""What the commands and the API do, with no parsing and no printing."""

@@ -1,0 +1,37 @@
+"""The ops between a network's products: each rung is right, and each op's check can fail."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.planning import catalog
+from tests.support import available
+
+RUNGS = [rung for op in ("norm", "activate", "copy") for rung in catalog.shipped(op)]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(rung.name, dtype) for rung in RUNGS for dtype in rung.header.types])
+def test_a_rung_passes_its_suites(cli, name, dtype):
+    available(name, dtype)
+    rows = cli("check", name, "--dtype", dtype, "--json").rows
+    assert ({row["status"] for row in rows}, len(rows) > 30) == ({"ok"}, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("norm/workgroup", "total / N", "total / (N + 0.01)"),
+        ("norm/workgroup", " + epsilon", ""),
+        ("norm/workgroup", "col + 4 <= N", "true"),
+        ("activate/vectorized", "0.044715", "0.0447"),
+        ("activate/vectorized", " + bias[col / 4]", ""),
+        ("copy/strided", "at.y * steps[1]", "at.y * steps[2]"),
+        ("copy/strided", "if (cell >= B * H * M * N)", "if (cell + 1 >= B * H * M * N)"),
+    ],
+)
+def test_a_planted_fault_is_caught(cli, name, old, new):
+    assert cli("new", "mine", "--from", name).status == 0
+    source = Path("mine.comp").read_text()
+    assert old in source
+    Path("mine.comp").write_text(source.replace(old, new))
+    assert cli("check", "mine.comp").status == 1
