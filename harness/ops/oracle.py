@@ -55,6 +55,8 @@ def rounding_unit(exact: Array, dtype: np.dtype[Any]) -> Array:
 
 def judge_cells(got: Array, exact: Array, unit: Array, limit: float) -> Comparison:
     """Each cell may be `limit` of its `unit` from the exact value."""
+    if not got.size:
+        return Comparison(0, limit)
     got_rows, exact_rows, unit_rows = (
         np.broadcast_to(x, got.shape).reshape(got.shape[0] * got.shape[1], got.shape[2]) for x in (got, exact, unit)
     )

@@ -90,7 +90,7 @@ def test_one_device_array_among_the_inputs_makes_the_result_one():
     assert close(harness.gemm(A, harness.to_device(B)), A @ B)
     assert close(harness.gemm(A, B, bias=harness.to_device(C[0]), activation="relu"), np.maximum(A @ B + C[0], 0))
     assert close(harness.add(harness.to_device(C).T, C.T), 2 * C.T)
-    assert harness.choose_rung(harness.to_device(A), B) == "tiled"
+    assert harness.choose_rung(harness.to_device(A), B) == harness.choose_rung(A, B, device=MACHINE.gpu.index)
 
 
 def test_out_may_be_an_input_and_its_neighbours_are_kept():
@@ -199,7 +199,7 @@ def test_memory_is_freed_with_the_last_view_of_an_array():
 
 
 FILLING = """
-import numpy as np, harness
+import harness, numpy as np
 from harness.errors import TooLarge
 first, others = harness.to_device(np.ones((512, 512), np.float32)), []
 for make in (lambda: harness.empty(1 << 22), lambda: harness.gemm(first, first)):

@@ -221,7 +221,7 @@ def test_an_activation_keeps_a_nan(rung, activation):
 
 
 FORKING = """
-import multiprocessing, numpy as np, harness
+import harness, multiprocessing, numpy as np
 
 def corner(rung):
     try:
