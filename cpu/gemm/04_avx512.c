@@ -33,7 +33,8 @@ BN = [192, 384, 512, 768]
 #define BM 4102
 #endif
 
-enum { LANES = 16, GROUP = 1, K_UNIT = 1, PACKING = 12, SMALL_JOB = 64 }; // see loops.h
+// loops.h says what these mean.
+enum { LANES = 16, GROUP = 1, K_UNIT = 1, PACKING = 12, SMALL_JOB = 64 };
 typedef float input;
 typedef float sum;
 

@@ -33,8 +33,9 @@ BN = [192, 384, 512, 768]
 #define BM 4102
 #endif
 
-enum { LANES = 16, GROUP = 2, K_UNIT = 2, PACKING = 12, SMALL_JOB = 64 }; // see loops.h
-typedef uint16_t input;                                                   // the bits of a bfloat16
+// loops.h says what these mean.
+enum { LANES = 16, GROUP = 2, K_UNIT = 2, PACKING = 12, SMALL_JOB = 64 };
+typedef uint16_t input; // the bits of a bfloat16
 typedef float sum;
 
 #ifndef AHEAD // rows by which the prefetch of B runs ahead

@@ -33,7 +33,8 @@ BN = [192, 384, 512, 768]
 #define BM 4102
 #endif
 
-enum { LANES = 16, GROUP = 4, K_UNIT = 4, PACKING = 12, SMALL_JOB = 64 }; // see loops.h
+// loops.h says what these mean.
+enum { LANES = 16, GROUP = 4, K_UNIT = 4, PACKING = 12, SMALL_JOB = 64 };
 typedef uint8_t input; // A is unsigned; for the signed B, only the instruction reads the sign
 typedef int32_t sum;
 

@@ -30,8 +30,9 @@ enum { TM = 32, TN = 32 }; // the micro-kernel's cells: 2 x 2 tiles of 16 x 16
 #define IN_PLACE 4096
 #endif
 
-enum { LANES = 16, GROUP = 2, K_UNIT = 32, PACKING = 16, SMALL_JOB = 1024 }; // see loops.h
-typedef uint16_t input;                                                      // the bits of a bfloat16
+// loops.h says what these mean.
+enum { LANES = 16, GROUP = 2, K_UNIT = 32, PACKING = 16, SMALL_JOB = 1024 };
+typedef uint16_t input; // the bits of a bfloat16
 typedef float sum;
 
 // All eight tile registers as 16 rows of 64 bytes: 0 to 3 hold sums, 4 and 5 hold A, 6 and 7 hold B.

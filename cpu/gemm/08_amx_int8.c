@@ -29,7 +29,8 @@ enum { TM = 32, TN = 32 }; // the micro-kernel's cells: 2 x 2 tiles of 16 x 16
 #define IN_PLACE 4096
 #endif
 
-enum { LANES = 16, GROUP = 4, K_UNIT = 64, PACKING = 16, SMALL_JOB = 1024 }; // see loops.h
+// loops.h says what these mean.
+enum { LANES = 16, GROUP = 4, K_UNIT = 64, PACKING = 16, SMALL_JOB = 1024 };
 typedef uint8_t input; // A is unsigned; for the signed B, only the instruction reads the sign
 typedef int32_t sum;
 

@@ -32,7 +32,8 @@ BN = [96, 192, 384]
 #define BM 4092
 #endif
 
-enum { LANES = 4, GROUP = 1, K_UNIT = 1, PACKING = 12, SMALL_JOB = 64 }; // see loops.h
+// loops.h says what these mean.
+enum { LANES = 4, GROUP = 1, K_UNIT = 1, PACKING = 12, SMALL_JOB = 64 };
 typedef float input;
 typedef float sum;
 

@@ -21,6 +21,7 @@ from harness.planning.tunings import SHIPPED
 from harness.results.rows import Row
 from harness.rungs.header import DEFAULT_OP, parameter
 from harness.rungs.rung import Rung
+from harness.system.text import printable
 
 RUNG_HELP = "a rung's name, op/name, or the path of your own file"
 
@@ -71,7 +72,9 @@ def add_results(parser: Parser) -> None:
 
 def add_store(parser: Parser) -> None:
     add_results(parser)
-    parser.add_argument("--label", default="", metavar="TEXT", help="a name for this run, kept in its rows")
+    parser.add_argument(
+        "--label", type=printable, default="", metavar="TEXT", help="a name for this run, kept in its rows"
+    )
     parser.add_argument("--force", action="store_true", help="measure again what is already stored")
 
 

@@ -147,7 +147,7 @@ def test_a_file_where_a_folder_should_be(cli, flag):
     ("new", "words"),
     [
         ('workgroup = ["-1", "-1"]', "negative"),
-        (f'workgroup = ["TILE", "TILE"]\nscratch = "{"9" * 400}"', "scratch"),
+        (f'workgroup = ["TILE", "TILE"]\nscratch = "{"9" * 400}"', "over 128 bits"),
         (f'workgroup = ["{"9" * 400}", "TILE"]', "mine"),
     ],
     ids=lambda value: value[:16],

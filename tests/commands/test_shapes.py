@@ -4,12 +4,12 @@ import pytest
 
 from harness.cli.shapes import parse_shape, read_shapes
 from harness.errors import BadInput
-from harness.ops.gemm.problem import Gemm
+from harness.ops.gemm import OP
 
 
 def read(text):
     Path("shapes.csv").write_bytes(text.encode())
-    return read_shapes(Path("shapes.csv"), Gemm)
+    return read_shapes(Path("shapes.csv"), OP)
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_a_file_that_cannot_be_read_says_why(text, words):
 
 
 def test_shapes_on_the_command_line():
-    assert [parse_shape(text, Gemm) for text in ("8", "1X2x3", "2^3x1x1")] == [(8, 8, 8), (1, 2, 3), (8, 1, 1)]
+    assert [parse_shape(text, OP) for text in ("8", "1X2x3", "2^3x1x1")] == [(8, 8, 8), (1, 2, 3), (8, 1, 1)]

@@ -128,7 +128,7 @@ def test_one_lost_key_shows_in_a_long_cache():
     case = Case(problem(1, 32768, 32, "f16", heads=32, kv_heads=1))
     q, k, v, _ = (x.view(buffer) for x, buffer in zip(case.problem.layouts, case.buffers, strict=True))
     known = oracle_of(case.problem).reference([q, k, v])
-    without = problem(1, 32767, 32, "f16", heads=32, kv_heads=1).reference([q, k[:, :-1], v[:, :-1]])[0]
+    without = oracle_of(problem(1, 32767, 32, "f16", heads=32, kv_heads=1)).reference([q, k[:, :-1], v[:, :-1]])[0]
     assert oracle_of(case.problem).compare(known, known[0].astype(np.float16), True).bad is None
     assert oracle_of(case.problem).compare(known, without.astype(np.float16), True).bad is not None
 
@@ -143,7 +143,7 @@ def test_fused_rungs_need_no_scratch_at_65536_and_the_others_say_why_not():
     machine = machine_with(name="Test GPU", max_buffer_bytes=2**32 - 16)
     long = problem(65536, 65536, 128, "f16")
     for name in ("attention/flash", "attention/flash_coopmat"):
-        assert machine.plan(available(name), long).load.args[1].scratch_bytes == 0
+        assert machine.plan(available(name), long).launch.scratch_bytes == 0
     with pytest.raises(Unavailable, match="scratch needs 16 GiB"):
         machine.plan(catalog.find("attention/tiled"), long)
 

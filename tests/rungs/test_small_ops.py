@@ -14,7 +14,7 @@ RUNGS = [rung for op in ("norm", "activate", "copy") for rung in catalog.shipped
 def test_a_rung_passes_its_suites(cli, name, dtype):
     available(name, dtype)
     rows = cli("check", name, "--dtype", dtype, "--json").rows
-    assert ({row["status"] for row in rows}, len(rows) > 20) == ({"ok"}, True)
+    assert [(row["status"], row["passed"] > 20, row["refused"]) for row in rows] == [("ok", True, {})]
 
 
 @pytest.mark.parametrize(
