@@ -90,14 +90,25 @@ def test_every_rung_is_in_the_course():
     ] == []
 
 
-def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite(tmp_path):
-    echo = tmp_path / "gemm-ladder"
-    echo.write_text('#!/bin/sh\necho "$@"\n')
+def measuring(*arguments, stale=""):
+    """The commands that the script gives, if `report --stale` lists these runs."""
+    echo = Path("gemm-ladder").resolve()
+    echo.write_text(f'#!/bin/sh\nif [ "$2" = --stale ]; then printf "{stale}"; else echo "$@"; fi\n')
     echo.chmod(0o755)
-    variables = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    script = subprocess.run(["sh", ROOT / "docs/measure.sh"], env=variables, capture_output=True, text=True, check=True)
+    variables = os.environ | {"PATH": f"{echo.parent}:{os.environ['PATH']}"}
+    command = ["sh", ROOT / "docs/measure.sh", *arguments]
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stdout.splitlines()
+
+
+def test_the_measuring_script_repeats_only_what_is_stale():
+    assert measuring() == ["report"]
+    padding, bench, _ = measuring(stale=r"avx2-8\npadding\n")
+    assert (padding, "--label avx2-8 " in bench) == ("experiment padding", True)
+
+
+def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite():
     made = set()
-    for command, *words in map(str.split, script.stdout.splitlines()):
+    for command, *words in map(str.split, measuring("--all")):
         parser = Parser()
         importlib.import_module(f"harness.{command}").configure(parser)
         args = vars(parser.parse_intermixed_args(words))

@@ -2,6 +2,7 @@
 //   FAIL_SUBMIT   the result of the first submit with timestamps, unless the file "failed" exists; it makes that file
 //   TICKS         what each timestamp becomes, as an expression in `tick`
 //   MEMORY_BYTES  how much memory there is
+//   STRAY_LOOKUP  a new device is asked for an instance's function, as Debian 12's loader does with NVIDIA's driver
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stddef.h>
@@ -62,6 +63,17 @@ static void release(handle device, handle memory, const void *allocator) {
 }
 #endif
 
+#ifdef STRAY_LOOKUP
+static int (*realCreate)(handle, const void *, const void *, handle *);
+static void *(*lookUp)(handle, const char *);
+
+static int create(handle physical, const void *info, const void *allocator, handle *device) {
+    const int result = realCreate(physical, info, allocator, device);
+    lookUp(*device, "vkGetPhysicalDeviceVideoEncodeQualityLevelPropertiesKHR");
+    return result;
+}
+#endif
+
 #define WRAP(function, real, ours) \
     if (found && !strcmp(name, function)) return real = found, (void *)ours
 
@@ -78,6 +90,10 @@ void *vkGetInstanceProcAddr(handle instance, const char *name) {
 #ifdef MEMORY_BYTES
     WRAP("vkAllocateMemory", realAllocate, allocate);
     WRAP("vkFreeMemory", realFree, release);
+#endif
+#ifdef STRAY_LOOKUP
+    if (instance) lookUp = find(instance, "vkGetDeviceProcAddr");
+    WRAP("vkCreateDevice", realCreate, create);
 #endif
     return found;
 }

@@ -51,9 +51,9 @@ def test_the_screen_spares_a_right_output_most_of_the_reference(screened, monkey
     cells, exact = [], reference.exact
 
     def counted(*arguments):
-        for block in exact(*arguments):
-            cells.append(block[1].size)
-            yield block
+        value, size = exact(*arguments)
+        cells.append(value.size)
+        return value, size
 
     monkeypatch.setattr(reference, "exact", counted)
     problem = gemm_problem(70, 101, 300)
@@ -63,6 +63,7 @@ def test_the_screen_spares_a_right_output_most_of_the_reference(screened, monkey
 
 def test_blocks_cover_every_cell(monkeypatch):
     monkeypatch.setattr(reference, "BLOCK", 8)
+    monkeypatch.setattr(reference, "PIECE_ELEMENTS", 20)
     problem = gemm_problem(19, 21, 5, batch=3, shared_b=True)
     given, got = solved(problem)
     assert oracle_of(problem).compare(given, got, exhaustive=True).bad is None

@@ -1,8 +1,11 @@
 import pytest
 
+from harness.checking.case import Case
+from harness.planning import catalog
 from harness.runtime.cpu import features
 from harness.runtime.cpu.features import TILES, YMM, ZMM, usable_x86
 from harness.system import toolchain
+from tests.support import MACHINE, gemm_problem
 
 
 def everything(leaf, subleaf):
@@ -41,3 +44,11 @@ def test_the_systems_glslc_is_used_only_if_recent(tmp_path, monkeypatch, banner,
     monkeypatch.delenv(toolchain.READY_FOLDER, raising=False)
     monkeypatch.setattr(toolchain, "provide", lambda *_: "fetched")
     assert toolchain.shader_tool.__wrapped__("glslc") == (fake if kept else "fetched")
+
+
+def test_the_process_that_runs_a_c_rung_asks_for_amx_itself(monkeypatch):
+    case, asked = Case(gemm_problem(2, 2, 2)), []
+    plan = MACHINE.plan(catalog.find("cpu_naive"), case.problem)
+    monkeypatch.setattr("harness.runtime.cpu.features.instruction_sets", lambda: asked.append(True))
+    with plan.load(case.buffers):
+        assert asked

@@ -12,7 +12,17 @@ from harness.runtime.vulkan.clocks import open_context
 from harness.runtime.vulkan.context import context_for
 from harness.runtime.vulkan.info import DeviceInfo, MatrixShape
 from harness.runtime.vulkan.stream import SLOTS, WINDOW_BYTES, Stream
-from tests.support import MACHINE, SHADERS, gemm_problem, machine_with, needs_lavapipe, own_copy, python, verdict
+from tests.support import (
+    MACHINE,
+    SHADERS,
+    faulty_driver,
+    gemm_problem,
+    machine_with,
+    needs_lavapipe,
+    own_copy,
+    python,
+    verdict,
+)
 
 
 def test_the_validation_layer_is_on_and_sees_a_missing_barrier():
@@ -147,3 +157,8 @@ def test_the_clocks_are_held_on_the_selected_card_alone():
     assert not open_context(cuda, "02" * 16)
     assert open_context(cuda, "01" * 16)
     assert cuda.retained == [1]
+
+
+def test_the_layers_complaint_about_an_old_loader_fails_nothing():
+    done = python("-m", "harness.run", "naive", 4, **faulty_driver(STRAY_LOOKUP=1) | {"GEMM_LADDER_VALIDATE": "1"})
+    assert done.returncode == 0, done.stdout

@@ -5,9 +5,9 @@ BLAS's tests. A large output is first screened with a random projection that cov
 never fails a cell: it only chooses which rows are computed in full.
 """
 
+import itertools
 import math
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,9 @@ from harness.ops.oracle import Comparison, rounding_unit
 from harness.system.parallel import over_products, over_slices
 
 LIMIT = 16.0
-BLOCK = 1024  # rows and columns of a block of the reference
-BLOCK_ELEMENTS = 1 << 23  # the most that a block of A or B may hold
+BLOCK = 1024  # rows and columns of the reference that one thread computes at once
+MANY_BLOCKS = 16  # with fewer, smaller ones keep more cores busy
+PIECE_ELEMENTS = 1 << 19  # of A or B in float64 at a time
 
 SCREEN_FROM_WORK = 1 << 31  # M * N * K
 SCREEN_FROM_DEPTH = 256  # from here on, the cells of a row have much the same limit
@@ -74,26 +75,23 @@ def activate(values: Array, activation: str) -> Array:
     return result
 
 
-def exact(product: Product, batch: slice, rows: Array, cols: slice) -> Iterator[tuple[Array, Array, Array]]:
-    """For each block of `rows`: those rows, their reference values, and the magnitude that scales the limit."""
-    b = product.b_of(batch)[:, :, cols].astype(np.float64)
-    size_b = np.abs(b, dtype=np.float32)
-    step = _block_edge(product)
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        a = product.a[batch, some].astype(np.float64)
-        value = product.alpha * (a @ b)
-        size = abs(product.alpha) * (np.abs(a, dtype=np.float32) @ size_b).astype(np.float64)
-        for scale, term in ((product.beta, product.c), (1.0, product.bias)):
-            if scale and term is not None:
-                scaled = scale * np.broadcast_to(term, product.c.shape)[batch, some, cols].astype(np.float64)
-                value += scaled
-                size += np.abs(scaled)
-        yield some, activate(value, product.activation), size
-
-
-def _block_edge(product: Product) -> int:
-    return max(1, min(BLOCK, BLOCK_ELEMENTS // max(product.a.shape[2], 1)))
+def exact(product: Product, batch: slice, rows: Array, cols: slice) -> tuple[Array, Array]:
+    """The reference values of these cells, and the magnitude that scales their limit."""
+    all_a, all_b = product.a[batch], product.b_of(batch)[:, :, cols]
+    value, size = np.zeros((2, len(all_a), len(rows), all_b.shape[2]))
+    step = max(1, PIECE_ELEMENTS // (len(all_a) * max(value.shape[1:])))
+    for k in range(0, all_b.shape[1], step):
+        a, b = all_a[:, rows, k : k + step].astype(np.float64), all_b[:, k : k + step].astype(np.float64)
+        value += a @ b
+        size += np.abs(a, dtype=np.float32) @ np.abs(b, dtype=np.float32)
+    value *= product.alpha
+    size *= abs(product.alpha)
+    for scale, term in ((product.beta, product.c), (1.0, product.bias)):
+        if scale and term is not None:
+            scaled = scale * np.broadcast_to(term, product.c.shape)[batch, rows, cols].astype(np.float64)
+            value += scaled
+            size += np.abs(scaled)
+    return activate(value, product.activation), size
 
 
 class _Tally:
@@ -104,31 +102,28 @@ class _Tally:
         self._lock = threading.Lock()
 
     def judge(self, batch: slice, rows: Array, cols: range) -> None:
-        step = _block_edge(self.product)
-        parts = [cols[start : start + step] for start in range(0, len(cols), step)]
-        if len(rows) <= step:  # too few for BLAS to keep the cores busy
-            over_products(lambda index: self._judge_columns(batch, rows, parts[index]), len(parts))
-        else:
-            for part in parts:
-                self._judge_columns(batch, rows, part)
+        edge = BLOCK if len(rows) * len(cols) >= MANY_BLOCKS * BLOCK * BLOCK else BLOCK // 2
+        starts = itertools.product(range(0, len(rows), edge), range(0, len(cols), edge))
+        blocks = [(rows[row : row + edge], cols[col : col + edge]) for row, col in starts]
+        over_products(lambda index: self._judge_block(batch, *blocks[index]), len(blocks))
 
     @np.errstate(all="ignore")
-    def _judge_columns(self, batch: slice, rows: Array, cols: range) -> None:
+    def _judge_block(self, batch: slice, rows: Array, cols: range) -> None:
         product, block = self.product, slice(cols.start, cols.stop, cols.step)
-        for some, value, size in exact(product, batch, rows, block):
-            error = np.abs(self.got[batch, some, block] - value)
-            if product.sums != product.c.dtype:
-                error = np.maximum(error - rounding_unit(value, product.c.dtype), 0)
-            if product.eps:
-                # Below the smallest normal number a device may round coarsely, or flush to zero.
-                error /= product.eps * size + np.finfo(product.sums).smallest_normal
-            worst = float(error.max(initial=0))
-            with self._lock:
-                self.worst = max(self.worst, math.inf if math.isnan(worst) else worst)
-                if not worst <= product.limit:
-                    if self.bad is None:
-                        self.bad = np.zeros(self.got.shape, bool)
-                    self.bad[batch, some, block] = ~(error <= product.limit)
+        value, size = exact(product, batch, rows, block)
+        error = np.abs(self.got[batch, rows, block] - value)
+        if product.sums != product.c.dtype:
+            error = np.maximum(error - rounding_unit(value, product.c.dtype), 0)
+        if product.eps:
+            # Below the smallest normal number a device may round coarsely, or flush to zero.
+            error /= product.eps * size + np.finfo(product.sums).smallest_normal
+        worst = float(error.max(initial=0))
+        with self._lock:
+            self.worst = max(self.worst, math.inf if math.isnan(worst) else worst)
+            if not worst <= product.limit:
+                if self.bad is None:
+                    self.bad = np.zeros(self.got.shape, bool)
+                self.bad[batch, rows, block] = ~(error <= product.limit)
 
 
 def _suspect_rows(product: Product, got: Array, index: int, random: np.random.Generator) -> Array:
@@ -191,5 +186,5 @@ def compare(product: Product, got: Array, exhaustive: bool) -> Comparison:
     if tally.bad is None:
         return Comparison(tally.worst, product.limit)
     first, row, col = map(int, np.unravel_index(tally.bad.argmax(), got.shape))
-    _, value, _ = next(exact(product, slice(first, first + 1), np.array([row]), slice(col, col + 1)))
+    value, _ = exact(product, slice(first, first + 1), np.array([row]), slice(col, col + 1))
     return Comparison(tally.worst, product.limit, tally.bad, value.item())

@@ -43,6 +43,7 @@ class CKernel:
 
     @contextlib.contextmanager
     def bind(self, buffers: Sequence[Array]) -> Iterator[HostKernel]:
+        features.instruction_sets()  # each process must ask the system for the use of AMX
         run, arguments = _OPENMP.entry_point(self.library), _ffi.from_buffer(bytearray(self.arguments))
         scratch = aligned_bytes(self.scratch_bytes)
         starts = [_ffi.cast("void *", buffer.ctypes.data) for buffer in (*buffers, scratch)]

@@ -8,26 +8,12 @@ static VKAPI_ATTR vk::Bool32 VKAPI_CALL keepMessage(vk::DebugUtilsMessageSeverit
                                                     vk::DebugUtilsMessageTypeFlagsEXT,
                                                     const vk::DebugUtilsMessengerCallbackDataEXT *message,
                                                     void *owner) {
+    // The bridge never calls this. An old loader does, for each function of the layer's that it has not heard of.
+    if (std::string_view(message->pMessage).find("vkGetDeviceProcAddr()") == 0) return vk::False;
     auto &instance = *static_cast<Instance *>(owner);
     const std::lock_guard lock(instance.messageLock);
     instance.messages += std::string(message->pMessage) + "\n";
     return vk::False;
-}
-
-// The dispatcher asks for every function that the headers know. A loader older than those headers takes an
-// unknown one for a device's function, and looks it up again with vkGetDeviceProcAddr, which the validation layer
-// reports if it is an instance's. So we withhold the instance's extension functions that we never call.
-static PFN_vkGetInstanceProcAddr loaderEntry;
-
-static PFN_vkVoidFunction VKAPI_CALL findFunction(VkInstance instance, const char *text) {
-    static const std::set<std::string_view> used = {"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR",
-                                                    "vkCreateDebugUtilsMessengerEXT",
-                                                    "vkDestroyDebugUtilsMessengerEXT"};
-    const std::string_view name = text;
-    auto has = [&](const char *part) { return name.find(part) != name.npos; };
-    const bool ofExtension = std::isupper(name.back());
-    const bool ofInstance = has("PhysicalDevice") || has("Surface") || has("Display") || has("DebugReport");
-    return ofExtension && ofInstance && !used.count(name) ? nullptr : loaderEntry(instance, text);
 }
 
 const char *gl_error() { return lastError.c_str(); }
@@ -40,8 +26,7 @@ gl_instance *gl_instance_new(const char *loader, int validate) {
         void *entry = library ? dlsym(library, "vkGetInstanceProcAddr") : nullptr;
         if (!entry) throw std::runtime_error(dlerror());
         VULKAN_HPP_DEFAULT_DISPATCHER = {};
-        loaderEntry = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
-        VULKAN_HPP_DEFAULT_DISPATCHER.init(findFunction);
+        VULKAN_HPP_DEFAULT_DISPATCHER.init(reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry));
 
         const char *layer = "VK_LAYER_KHRONOS_validation", *extension = "VK_EXT_debug_utils";
         const vk::ApplicationInfo application("gemm-ladder", 1, "Kompute", 1, VK_API_VERSION_1_3);

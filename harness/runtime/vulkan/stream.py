@@ -14,9 +14,9 @@ from harness.arrays.precision import Array
 from harness.runtime.vulkan.bridge import Buffer, LogicalDevice, Program, Staging
 from harness.system.parallel import copy_into
 
-SLOTS = 6
-WINDOW_BYTES = 8 << 20
-BYTES_FOR_A_THREAD = 1 << 20
+SLOTS = 4
+WINDOW_BYTES = 16 << 20
+BYTES_FOR_A_THREAD = 2 << 20
 
 
 class _Slot:
