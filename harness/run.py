@@ -42,7 +42,7 @@ def _print_figures(row: Row) -> None:
         "latency": "" if row.device_kind == "cpu" else f"{duration(row.latency or 0)} with upload and download",
         "verified": f"ok, worst error {row.error:.3g} against a limit of {row.error_limit:.3g}",
     }
-    output.say(f"{row.rung} {row.problem}, {row.dtype} inputs, {row.sum_dtype} sums, on {row.place}")
+    output.say(f"{row.title} {row.problem}, {row.dtype} inputs, {row.sum_dtype} sums, on {row.place}")
     output.say("\n".join(f"  {name:<11}{text}" for name, text in lines.items() if text))
 
 

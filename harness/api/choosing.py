@@ -14,9 +14,10 @@ from harness.api.recording import THIS_THREAD
 from harness.errors import BadInput, Unavailable
 from harness.ops.gemm.problem import Gemm
 from harness.ops.problem import Problem
-from harness.planning.choice import TUNINGS, choose
+from harness.planning.choice import choose
 from harness.planning.machine import Machine
 from harness.planning.plan import Plan
+from harness.planning.tunings import FOLDERS
 from harness.rungs.header import parameter
 from harness.rungs.rung import FILE_ENDINGS, Rung, file_version
 from harness.runtime.vulkan.context import Context
@@ -57,7 +58,7 @@ def request(rung: RungName, device: DeviceName, parameters: Parameters, context:
 @functools.lru_cache(maxsize=1)
 def _tunings_version(folder: str, second: int) -> Hashable:
     """Changes when a tuning is saved under the working folder. The arguments make it look again."""
-    return folder, tuple((path, path.stat().st_mtime_ns) for path in TUNINGS[0].glob("*/tunings"))
+    return folder, tuple((path, path.stat().st_mtime_ns) for path in FOLDERS[0].glob("*/tunings"))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -68,14 +69,14 @@ def _plan(
     rung, plan = choose(problem, wanted.rung, machine, settings, folders, shaders_only=wanted.resident)
     if narrow and rung.kind == "gpu" and isinstance(plan.problem, Gemm) and plan.problem.precision == problem.precision:
         with contextlib.suppress(Unavailable):
-            plan = machine.tuned_plan(rung, dataclasses.replace(plan.problem, narrow=True), settings, folders)
+            plan = machine.plan(rung, dataclasses.replace(plan.problem, narrow=True), plan.settings)
     return rung, plan
 
 
 def chosen(problem: Problem, wanted: Request, narrow: bool = False) -> tuple[Rung, Plan]:
     """With `narrow`, a gemm rung that can round its own sums to the input type does so."""
     recording = THIS_THREAD.recording
-    folders = recording.tunings if recording else TUNINGS
+    folders = recording.tunings if recording else FOLDERS
     version: Hashable = _tunings_version(os.getcwd(), int(time.monotonic()))  # noqa: PTH109 (Path is slower)
     if wanted.rung.lower().endswith(FILE_ENDINGS):  # the user may be editing it
         version = version, file_version(user_path(wanted.rung))

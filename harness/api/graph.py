@@ -11,7 +11,7 @@ from harness.api.resident import require_ready, turn
 from harness.arrays.layout import Layout
 from harness.arrays.precision import dtype_of
 from harness.errors import BadInput
-from harness.planning.choice import TUNINGS
+from harness.planning.tunings import FOLDERS
 from harness.runtime.vulkan import requirements
 from harness.runtime.vulkan.bridge import Program
 from harness.runtime.vulkan.executor import Executor
@@ -30,7 +30,7 @@ class Graph:
         self._has_run = False
 
     def __enter__(self) -> Self:
-        self._begin(TUNINGS)
+        self._begin(FOLDERS)
         return self
 
     def _begin(self, tunings: Sequence[Path]) -> Recording:

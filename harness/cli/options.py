@@ -23,7 +23,7 @@ from harness.rungs.header import DEFAULT_OP, parameter
 from harness.rungs.rung import Rung
 from harness.system.text import printable
 
-RUNG_HELP = "a rung's name, op/name, or the path of your own file"
+RUNG_HELP = "a rung's name, op/name, auto, or the path of your own file"
 
 
 def positive(text: str) -> float:
@@ -196,9 +196,10 @@ def requests(args: Arguments, op: Op[Any], host: Machine) -> list[tuple[Shape, O
 def repeat_command(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
     """The `run` command for a row's problem, on the same data."""
     own_file = rung.path is not None and not rung.step
-    name = str(rung.path.absolute()) if own_file and rung.path else rung.name
+    name = str(rung.path.absolute()) if own_file and rung.path else row.picked or rung.name
+    given = row.parameters if row.picked else given
     words = ["python", "-m", "harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype, "--untuned"]
     words += [_flag(name) if value is True else f"{_flag(name)}={value}" for name, value in row.options.items()]
-    words += [f"--set={name}={value}" for name, value in given.items()]
+    words += [f"--set={name}={value:d}" for name, value in given.items()]
     words += [f"{_flag(name)}={getattr(args, name)}" for name in ("device", "threads") if getattr(args, name)]
     return shlex.join(words)

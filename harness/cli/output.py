@@ -96,7 +96,7 @@ def print_rows(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> None:
     for index, (row, share, gain) in enumerate(zip(rows, of_peers, gains, strict=True)):
         if index and row.problem != rows[index - 1].problem:
             lines.append(())
-        name = f"{row.rung}*" if row.tuned else row.rung
+        name = f"{row.title}*" if row.tuned else row.title
         types = row.dtype if row.dtype == row.sum_dtype else f"{row.dtype}>{row.sum_dtype}"
         cells = _figures(row, share, gain, ceilings) if row.ok else {columns[0]: row.status}
         lines.append((row.problem, name, types, *(cells.get(column, "") for column in columns)))

@@ -1,7 +1,6 @@
 """Runs a rung through a suite of awkward problems."""
 
 import collections
-import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -9,7 +8,7 @@ from harness.checking import guards
 from harness.checking.suites import suite_for
 from harness.errors import Unavailable
 from harness.measure import predict
-from harness.measure.entries import Entry, Result, blank_row
+from harness.measure.entries import Entry, Result, blank_row, row_for
 from harness.measure.isolated import verified
 from harness.ops import op_named
 from harness.ops.problem import Problem
@@ -35,7 +34,7 @@ def _checked(rung: Rung, problem: Problem, machine: Machine, settings: Settings,
         guards.require_room(plan.problem, machine.gpu if rung.kind == "gpu" else None)
     except Unavailable as error:
         return Result(blank_row(rung, problem, machine.home(rung), reason=str(error)))
-    row = dataclasses.replace(blank_row(rung, plan.problem, machine.home(rung)), parameters=plan.parameters)
+    row = row_for(rung, plan)
     usual = predict.hang_limit(predict.time_limit(plan.device, None, PATIENCE_SECONDS))
     return verified(Entry(row, plan, timeout or usual + problem.work / SLOWEST_RATES[plan.device.kind]))
 

@@ -61,6 +61,11 @@ def blank_row(rung: Rung, problem: Problem, device: Device, reason: str = "") ->
     )
 
 
+def row_for(rung: Rung, plan: Plan) -> Row:
+    row = dataclasses.replace(blank_row(rung, plan.problem, plan.device), parameters=plan.parameters, tuned=plan.tuned)
+    return dataclasses.replace(row, picked=plan.picked.name, source=plan.picked.fingerprint) if plan.picked else row
+
+
 def planned_row(rung: Rung, plan: Plan, cold: bool = False) -> Row:
     """All that is known before the run, with the key under which it is stored."""
     problem = plan.problem
@@ -75,8 +80,7 @@ def planned_row(rung: Rung, plan: Plan, cold: bool = False) -> Row:
     checker = definition_digest(problem.op), source_digest(Path(case.__file__).parent)
     variables = variables_starting(CPU_VARIABLES if plan.device.kind == "cpu" else GPU_VARIABLES)
     key = digest(what, dataclasses.astuple(plan.device), variables, checker, timing.PROTOCOL, cold)
-    row = blank_row(rung, problem, plan.device)
-    return dataclasses.replace(row, parameters=plan.parameters, tuned=plan.tuned, cold=cold, key=key)
+    return dataclasses.replace(row_for(rung, plan), cold=cold, key=key)
 
 
 def judged(row: Row, verdict: Verdict, plan: Plan, when: str = "") -> Result:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.errors import KernelFailure, Unavailable
+from harness.errors import BadInput, KernelFailure, Unavailable
 from harness.measure.isolated import verified
 from harness.measure.sweep import Sweep
 from harness.ops import interface_of
@@ -24,12 +24,14 @@ def verified_manifest(
 ) -> tuple[bytes, dict[str, Any]]:
     """Runs the dispatch once first: nothing is exported unchecked."""
     sweep = Sweep(machine=machine, tunings=tunings, patience=60)
+    if getattr(problem, "constant_b", False):
+        raise BadInput("an export holds every pass; leave out --constant-b, and run the first only once yourself")
     entry = sweep.require_admitted(sweep.task(rung, problem, settings))
     row, problem, launch = verified(entry).row, entry.plan.problem, entry.plan.launch
     if not row.ok:
         raise (Unavailable if row.status == "skipped" else KernelFailure)(f"{rung.name}: {row.status}: {row.reason}")
 
-    module = compile_shader(rung, problem.precision, interface_of(problem).macros)
+    module = compile_shader(entry.plan.picked or rung, problem.precision, interface_of(problem).macros)
     names = {number: name for name, number in module.constant_ids.items()}
     buffers = [
         {"binding": index, "bytes": x.nbytes, "pitch": x.pitch, "stride": x.stride, **dataclasses.asdict(x)}
@@ -53,7 +55,10 @@ def verified_manifest(
     ]
     return launch.spirv, {
         "format": FORMAT,
-        **{name: getattr(row, name) for name in ("rung", "op", "shape", "dtype", "options", "device", "tuned")},
+        **{
+            name: getattr(row, name)
+            for name in ("rung", "op", "shape", "dtype", "options", "device", "tuned", "picked")
+        },
         "entry_point": "main",
         "target": TARGET,
         "capabilities": module.capabilities,

@@ -61,6 +61,8 @@ class Sweep:
 
     def task(self, rung: Rung, problem: Problem, settings: Settings) -> Task:
         plan = self.machine.tuned_plan(rung, problem, settings, self.tunings)
+        if rung.is_auto:
+            return self.task_of(rung, plan, lambda probe: self.machine.tuned_plan(rung, probe, {}, self.tunings))
         return self.task_of(rung, plan, functools.partial(self.machine.plan, rung, settings=plan.settings))
 
     def task_of(self, rung: Rung, plan: Plan, plan_for: Callable[[Problem], Plan]) -> Task:

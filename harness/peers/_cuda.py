@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.arrays.layout import Layout
+from harness.arrays.layout import Layout, ceil_div
 from harness.arrays.precision import Array, dtype_of
 from harness.errors import KernelFailure, TooLarge, Unavailable
 from harness.ops.problem import Problem
@@ -15,6 +15,8 @@ from harness.peers._peer import Host, Offer
 from harness.peers._torch import torch_library
 from harness.runtime.job import FLUSH_BYTES, Device, Job
 from harness.runtime.vulkan.info import NVIDIA
+
+TRIAL_REPEATS = 4
 
 # (torch, *tensors) -> the launch. That returns the output, or a tensor of its own with the output's values.
 Bind = Callable[..., Callable[[], Any]]
@@ -27,24 +29,46 @@ def tensor_view(torch: Any, layout: Layout, raw: Any) -> Any:
     return elements.as_strided((layout.batch, layout.rows, layout.cols), (whole_stride, *layout.steps[1:]))
 
 
+def _padded(view: Any, transposed: bool, unit: int) -> Any:
+    """A copy in the same order, with zeros that bring both sizes to a multiple of `unit`."""
+    rows, cols = (ceil_div(size, unit) * unit for size in view.shape[1:])
+    copy = view.new_zeros((len(view), cols, rows)).mT if transposed else view.new_zeros((len(view), rows, cols))
+    _corner(copy, view).copy_(view)
+    return copy
+
+
+def _corner(padded: Any, like: Any) -> Any:
+    return padded[:, : like.shape[1], : like.shape[2]]
+
+
 class CudaJob:
-    def __init__(self, torch: Any, problem: Problem, buffers: Sequence[Array], bind: Bind) -> None:
-        self._torch, self._problem = torch, problem
+    """With a `unit` above 1, the kernel works on padded copies, which are made off the clock."""
+
+    def __init__(self, torch: Any, problem: Problem, buffers: Sequence[Array], bind: Bind, unit: int = 1) -> None:
+        self._torch, self._problem, self._unit = torch, problem, unit
         self._raw = [torch.from_numpy(buffer).cuda() for buffer in buffers]
-        self._first = self._raw[problem.output].clone() if problem.reads_output else None
         self._views = list(map(functools.partial(tensor_view, torch), problem.layouts, self._raw))
-        self._launch, self._result = bind(torch, *self._views), None
+        self._used = [
+            _padded(view, layout.transposed, unit) if unit > 1 else view
+            for view, layout in zip(self._views, problem.layouts, strict=True)
+        ]
+        self._first = self._used[problem.output].clone() if problem.reads_output else None
+        self._launch, self._result = bind(torch, *self._used), None
         self._graph: tuple[object, Any, list[Any], Any] | None = None
 
     def write(self, index: int, data: Array) -> None:
         self._raw[index].copy_(self._torch.from_numpy(data))
+        if self._unit > 1:
+            _corner(self._used[index], self._views[index]).copy_(self._views[index])
         if index == self._problem.output:
             self._result = None
 
     def read(self, index: int) -> Array:
-        view, result = self._views[index], self._result
-        if index == self._problem.output and result is not None and result.data_ptr() != view.data_ptr():
-            view.copy_(result.reshape(view.shape))  # off the clock
+        view, used, result = self._views[index], self._used[index], self._result
+        if index == self._problem.output and result is not None and result.data_ptr() != used.data_ptr():
+            used.copy_(result.reshape(used.shape))  # off the clock
+        if self._unit > 1:
+            view.copy_(_corner(used, view))
         data = np.empty(len(self._raw[index]), np.uint8)
         self._torch.from_numpy(data).copy_(self._raw[index])
         return data
@@ -68,7 +92,7 @@ class CudaJob:
         graph.capture_begin()
         for start, end in zip(events[::2], events[1::2], strict=True):
             if self._first is not None:
-                self._raw[self._problem.output].copy_(self._first)
+                self._used[self._problem.output].copy_(self._first)
             if flush is not None:
                 flush[1].copy_(flush[0])
             start.record()
@@ -88,7 +112,7 @@ class CudaJob:
         return [max(start.elapsed_time(end) * 1e-3, 1e-9) / repeats for start, end in pairs]
 
     def resources(self) -> Mapping[str, int | str]:
-        return {}
+        return {"padded_to": self._unit} if self._unit > 1 else {}
 
     def profile(self) -> Mapping[str, float]:
         return {}
@@ -105,7 +129,13 @@ def _stream(uuid: str) -> Any:
     raise Unavailable("CUDA does not see the selected GPU")
 
 
-def cuda_plan(problem: Problem, host: Host, code: str, bind: Bind) -> Offer:
+def _trial(job: CudaJob) -> float:
+    job.run()
+    return min(job.time(TRIAL_REPEATS, 3))
+
+
+def cuda_plan(problem: Problem, host: Host, code: str, bind: Bind, units: Sequence[int] = (1,)) -> Offer:
+    """Of several `units` to pad to, it takes the one that is fastest in a short trial."""
     gpu = host.gpu
     if gpu.vendor != NVIDIA:
         raise Unavailable(f"needs an NVIDIA GPU, and the device is {gpu.name}")
@@ -121,7 +151,11 @@ def cuda_plan(problem: Problem, host: Host, code: str, bind: Bind) -> Offer:
         stream = _stream(gpu.uuid)
         try:
             with torch.cuda.device(stream.device), torch.cuda.stream(stream):
-                yield CudaJob(torch, problem, buffers, bind)
+                jobs = [CudaJob(torch, problem, buffers, bind, unit) for unit in units]
+                if len(jobs) > 1:
+                    jobs = [min(jobs, key=_trial)]
+                    jobs[0].write(problem.output, buffers[problem.output])
+                yield jobs[0]
         except torch.OutOfMemoryError:
             raise TooLarge("CUDA is out of memory") from None
         except RuntimeError as error:

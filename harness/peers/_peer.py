@@ -36,6 +36,7 @@ class Peer:
     types: tuple[str, ...]
     plan: Callable[[Any, Host], Offer]  # takes a problem of its op
     on_gpu: bool = False
+    fetch: Callable[[], object] = lambda: None  # called when a user names it
 
     @functools.cached_property
     def rung(self) -> Rung:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -38,7 +39,9 @@ def _bind(problem: Attention, backend: str, torch: Any, *tensors: Any) -> Callab
     q = q.unflatten(0, (problem.batch, problem.heads))
     k, v = (x.unflatten(0, (problem.batch, problem.key_heads)) for x in (k, v))
     options: dict[str, Any] = {"scale": problem.factor}
-    if given or (problem.causal and m not in (1, n)):
+    if problem.causal and 1 < m < n and not given and q.is_cuda and backend != "CUDNN_ATTENTION":
+        options["attn_mask"] = importlib.import_module("torch.nn.attention.bias").causal_lower_right(m, n)
+    elif given or (problem.causal and m not in (1, n)):
         options["attn_mask"] = _added_mask(problem, torch, q, next(iter(given), None))
     elif problem.causal and m > 1:
         options["is_causal"] = True

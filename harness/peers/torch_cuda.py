@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from harness.arrays.layout import ROW_ALIGNMENT
 from harness.errors import Unavailable
 from harness.ops.gemm.problem import Gemm
 from harness.ops.problem import Problem
@@ -23,15 +24,23 @@ def _bind(problem: Gemm, torch: Any, a: Any, b: Any, c: Any) -> Callable[[], obj
     return lambda: scaled(c, a, b, **wider, beta=beta, alpha=alpha, out=c)
 
 
-def plan_gemm(problem: Gemm, host: Host) -> Offer:
-    plan = cuda_plan(problem, host, "cublas", functools.partial(_bind, problem))
+def _units(problem: Gemm) -> tuple[int, ...]:
+    """cuBLAS has slow kernels for sizes that are not whole 16-byte chunks, and good ones for a single row or column."""
     m, n, k = problem.shape
-    if option := problem.epilogue:
-        raise Unavailable(f"plain cuBLAS takes no {option}")
+    if problem.precision.is_integer:  # PyTorch takes M over 16, and N and K in 16s
+        return (1,) if m > 16 and not (m % 16 or n % 16 or k % 16) else (32,)
+    chunk = ROW_ALIGNMENT // problem.precision.input_bytes
+    return (1, chunk) if any(size % chunk for size in problem.shape) else (1,)
+
+
+def plan_gemm(problem: Gemm, host: Host) -> Offer:
+    plan = cuda_plan(problem, host, "cublas", functools.partial(_bind, problem), _units(problem))
+    if problem.epilogue not in ("", "f16 sums"):
+        raise Unavailable(f"plain cuBLAS takes no {problem.epilogue}")
     if not problem.flops:
         raise Unavailable("PyTorch does not call cuBLAS for an empty product")
-    if problem.precision.is_integer and (problem.batch > 1 or problem.beta or m <= 16 or n % 16 or k % 16):
-        raise Unavailable("PyTorch's int8 product needs M over 16, N and K in 16s, and no batch or beta")
+    if problem.precision.is_integer and (problem.batch > 1 or problem.beta):
+        raise Unavailable("torch._int_mm takes no batch or beta")
     return plan
 
 
@@ -40,6 +49,13 @@ def plan_add(problem: Problem, host: Host) -> Offer:
 
 
 PEERS = [
-    Peer("gemm", "cublas", "cuBLAS through PyTorch", ("f32", "f16", "bf16", "int8", "f64"), plan_gemm, on_gpu=True),
+    Peer(
+        "gemm",
+        "cublas",
+        "cuBLAS through PyTorch; for int8, torch._int_mm",
+        ("f32", "f16", "bf16", "int8", "f64"),
+        plan_gemm,
+        on_gpu=True,
+    ),
     Peer("add", "torch", "PyTorch's add on CUDA", ("f32",), plan_add, on_gpu=True),
 ]

@@ -14,11 +14,9 @@ from harness.ops.problem import Options, Problem, Shape
 from harness.peers import all_peers
 from harness.planning.machine import Machine
 from harness.planning.plan import Plan
-from harness.rungs.header import DEFAULT_OP, Settings
+from harness.rungs.header import AUTO, DEFAULT_OP, Header, Settings
 from harness.rungs.rung import KINDS, Rung, load_rung, qualified, shipped_files
 from harness.system.files import user_path
-
-AUTO = "auto"
 
 
 def _plain(name: str) -> str:
@@ -33,19 +31,33 @@ def shipped(op: str | None = None) -> tuple[Rung, ...]:
     return (*map(load_rung, files), *peers)
 
 
+@functools.cache
+def _auto(op: str) -> Rung:
+    types = dict.fromkeys(
+        name for rung in shipped(op) if rung.header.auto and rung.kind == "gpu" for name in rung.header.types
+    )
+    if not types:
+        raise BadInput(f"auto has no {op} rung to choose")
+    return Rung(qualified(op, AUTO), "gpu", Header("Whichever shader suits the problem", op, tuple(types)))
+
+
 def find(text: str, op: str | None = None) -> Rung:
     """By name, looked for in `op` first, or by the path of a user's file."""
     if Path(text).suffix.lower() not in KINDS:
+        prefix, _, last = _plain(text).rpartition("/")
+        if last == AUTO:
+            return _auto(op_named(prefix or (DEFAULT_OP if "/" in text else op) or DEFAULT_OP).name)
         files, peers = shipped_files(), all_peers()
         names = {_plain(name): name for name in (*files, *peers)}
         name = names.get(_plain(qualified(op or DEFAULT_OP, text))) or names.get(_plain(text))
         if name in peers:
+            peers[name].fetch()
             return peers[name].rung
         if name is not None:
             return next(rung for rung in shipped(files[name].parent.name) if rung.name == name)
         if not user_path(text).is_file():
-            raise unknown("rung", text, names.values())
-    rung = load_rung(user_path(text), taken={*all_peers(), AUTO})
+            raise unknown("rung", text, [*names.values(), AUTO])
+    rung = load_rung(user_path(text), taken=all_peers())
     require_known("op", [rung.op], all_ops(), origin=rung.path)
     kinds = op_named(rung.op).option_types
     require_known(f"option of {rung.op}", rung.header.only, kinds, origin=rung.path)

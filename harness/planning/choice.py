@@ -1,37 +1,45 @@
-"""Picks the rung and the type for a call of the API."""
+"""Picks the rung and the type for a call of the API, and the shader for "auto"."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harness.arrays.precision import PRECISIONS, Precision
 from harness.errors import BadInput, TooLarge, Unavailable
 from harness.ops import interface_of
 from harness.ops.problem import Problem
-from harness.planning import catalog
+from harness.planning import catalog, fits, tunings
 from harness.planning.machine import Machine, require_addressable
 from harness.planning.plan import Plan
-from harness.planning.tunings import SHIPPED
+from harness.planning.tunings import FOLDERS
 from harness.rungs.expressions import Scope
-from harness.rungs.header import Settings
+from harness.rungs.header import AUTO, Settings
 from harness.rungs.rung import Rung
-
-TUNINGS = (Path("results"), SHIPPED)
 
 # A type that holds every value of another exactly, and its sums at least as well.
 WIDER = {"f16": "f32", "bf16": "f32", "int8": "f64", "u8s8": "f64"}
 
 
-def _ladder(problem: Problem, kind: str, wanted: Callable[[Rung], bool]) -> Iterator[tuple[Rung, Precision]]:
+Option = tuple[Rung, Precision, Settings]  # a rung, the type that it gets, and its parameters, if any are set
+
+
+def _ladder(problem: Problem, kind: str, wanted: Callable[[Rung], bool]) -> Iterator[Option]:
     """From the top, each rung in the problem's own type and then in a wider one."""
     exact = problem.precision
     types = dict.fromkeys((exact, PRECISIONS[WIDER.get(exact.name, exact.name)]))
     for rung in reversed(catalog.shipped(problem.op)):
         if rung.kind == kind and wanted(rung):
-            yield from ((rung, each) for each in types if each in rung.types)
+            yield from ((rung, each, {}) for each in types if each in rung.types)
 
 
-def _candidates(problem: Problem, machine: Machine, shaders_only: bool) -> Iterator[tuple[Rung, Precision]]:
+def _fitted(problem: Problem, machine: Machine, folders: Sequence[Path]) -> Iterator[Option]:
+    """By the device's cost model, if it has one. A tuning for this very shape knows better."""
+    for rung, settings in fits.ranking(problem, machine.gpu, folders):
+        tuning = tunings.find(folders, machine.gpu.name, 0, rung, problem)
+        yield rung, problem.precision, {} if tuning and tuple(tuning.shape) == problem.shape else settings
+
+
+def _options(problem: Problem, machine: Machine, folders: Sequence[Path], shaders_only: bool) -> Iterator[Option]:
     """Best first. The software driver comes last, unless it was asked for."""
     variables = interface_of(problem).variables
 
@@ -40,13 +48,34 @@ def _candidates(problem: Problem, machine: Machine, shaders_only: bool) -> Itera
             return machine.home(rung).kind == "cpu"
         return bool(Scope(rung.path, variables)(rung.header.auto))
 
-    if shaders_only:
+    gpu_first = shaders_only or machine.selector is not None or machine.has_real_gpu
+    if gpu_first:
+        yield from _fitted(problem, machine, folders)
         yield from _ladder(problem, "gpu", suits)
-        yield from _ladder(problem, "gpu", lambda rung: bool(rung.header.auto))  # for an option that those lack
-    else:
-        gpu_first = machine.selector is not None or machine.has_real_gpu
-        for kind in ("gpu", "cpu", "peer") if gpu_first else ("cpu", "peer", "gpu"):
+    if not shaders_only:
+        for kind in ("cpu", "peer") if gpu_first else ("cpu", "peer", "gpu"):
             yield from _ladder(problem, kind, suits)
+    yield from _ladder(problem, "gpu", lambda rung: bool(rung.header.auto))  # for an option that those lack
+
+
+def _first_that_runs(options: Iterable[Option], plan: Callable[[Rung, Precision, Settings], Plan]) -> tuple[Rung, Plan]:
+    failure = Unavailable("none takes this type")
+    for rung, precision, settings in options:
+        try:
+            return rung, plan(rung, precision, settings)
+        except Unavailable as error:
+            if not isinstance(failure, TooLarge):
+                failure = error if isinstance(error, TooLarge) else Unavailable(f"{rung.name}: {error}")
+    raise type(failure)(f"no rung can run this here; {failure}")
+
+
+def auto_plan(problem: Problem, machine: Machine, settings: Settings, folders: Sequence[Path]) -> Plan:
+    """For the commands, whose "auto" is always a shader of the problem's own type."""
+    if settings:
+        raise BadInput("auto chooses its own parameters; name a rung to set them")
+    options = (each for each in _options(problem, machine, folders, shaders_only=True) if each[1] == problem.precision)
+    rung, plan = _first_that_runs(options, lambda rung, _, own: machine.tuned_plan(rung, problem, own, folders))
+    return dataclasses.replace(plan, picked=rung)
 
 
 def _named(rung: Rung, given: Precision) -> Precision:
@@ -59,7 +88,7 @@ def _named(rung: Rung, given: Precision) -> Precision:
 
 
 def is_auto(name: object) -> bool:
-    return str(name).strip().lower() == catalog.AUTO
+    return str(name).strip().lower().rpartition("/")[2] == AUTO
 
 
 def choose(
@@ -67,13 +96,15 @@ def choose(
     name: str,
     machine: Machine,
     settings: Settings | None = None,
-    folders: Sequence[Path] = TUNINGS,
+    folders: Sequence[Path] = FOLDERS,
     shaders_only: bool = False,
 ) -> tuple[Rung, Plan]:
     """`problem` has the arrays' own type; the plan's problem has the type that the rung will get."""
 
-    def plan(rung: Rung, precision: Precision) -> Plan:
-        return machine.tuned_plan(rung, dataclasses.replace(problem, precision=precision), settings or {}, folders)
+    def plan(rung: Rung, precision: Precision, own: Settings) -> Plan:
+        return machine.tuned_plan(
+            rung, dataclasses.replace(problem, precision=precision), {**own, **(settings or {})}, folders
+        )
 
     require_addressable(problem)
     if not is_auto(name):
@@ -83,14 +114,8 @@ def choose(
         if shaders_only and rung.kind != "gpu":
             raise BadInput(f"{rung.name} is not a shader, so it cannot work on arrays that stay on the device")
         try:
-            return rung, plan(rung, _named(rung, problem.precision))
+            return rung, plan(rung, _named(rung, problem.precision), {})
         except Unavailable as error:
             raise type(error)(f"{rung.name}: {error}") from None
 
-    reason = "none takes this type"
-    for rung, precision in _candidates(problem, machine, shaders_only):
-        try:
-            return rung, plan(rung, precision)
-        except Unavailable as error:
-            reason = str(error) if isinstance(error, TooLarge) else f"{rung.name}: {error}"
-    raise Unavailable(f"no rung can run this here; {reason}")
+    return _first_that_runs(_options(problem, machine, folders, shaders_only), plan)

@@ -85,15 +85,21 @@ class Machine:
     def tuned_plan(self, rung: Rung, problem: Problem, settings: Settings, folders: Sequence[Path]) -> Plan:
         """With the stored winner, unless the user set parameters or it does not fit."""
         require_addressable(problem)  # before the lookup opens a device
+        if rung.is_auto:
+            from harness.planning.choice import auto_plan  # which makes its plans with this class
+
+            return auto_plan(problem, self, settings, folders)
         if rung.header.tune and not settings:
             home = self.home(rung)
             if winner := tunings.find(folders, home.name, home.threads, rung, problem):
                 with contextlib.suppress(BadInput, Unavailable):
-                    return dataclasses.replace(self.plan(rung, problem, winner), tuned=True)
+                    return dataclasses.replace(self.plan(rung, problem, winner.parameters), tuned=True)
         return self.plan(rung, problem, settings)
 
     def plan(self, rung: Rung, problem: Problem, settings: Settings | None = None) -> Plan:
         """Raises Unavailable with the reason, or BadInput for a fault in the rung's file or the settings."""
+        if rung.is_auto:
+            return self.tuned_plan(rung, problem, settings or {}, tunings.FOLDERS)
         require_addressable(problem)
         for name, value in rung.header.only.items():
             if getattr(problem, name) != value:
@@ -109,11 +115,12 @@ class Machine:
         return Plan(problem, offer.device, code, Library(rung.name, self))
 
     def _shader_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:
-        launch, caveat = plan_launch(rung, interface_of(problem), settings, self.gpu)
+        interface = interface_of(problem)
+        launch, caveat = plan_launch(rung, interface, settings, self.gpu)
         tiles = _tiles(launch.names, problem)
         for sizes, text in zip(tiles, rung.header.tile, strict=False):
             sizes.append(Scope(rung.path, launch.names)(text))
-        schedule = Schedule.of_launch(launch, len(problem.layouts), self.gpu)
+        schedule = Schedule.of_launch(launch, len(problem.layouts), self.gpu, interface.constant_b)
         return Plan(problem, self.gpu.device, schedule.code, schedule, settings, launch.parameters, tiles, caveat)
 
     def _c_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:

@@ -10,6 +10,7 @@ from harness.arrays.precision import Array
 from harness.ops.problem import Problem, output_of
 from harness.peers._peer import Host
 from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
 from harness.runtime.cpu.kernel import CKernel
 from harness.runtime.host import host_loader
 from harness.runtime.job import Device, Job
@@ -36,6 +37,7 @@ class Plan:
     tiles: Sequence[Sequence[int]] = ()  # block sizes along each axis, for the edges suite
     caveat: str = ""  # added to a wrong verdict
     tuned: bool = False
+    picked: Rung | None = None  # by "auto"
 
     @functools.cached_property
     def launch(self) -> Launch:

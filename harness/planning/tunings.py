@@ -8,18 +8,20 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from harness.ops import interface_of
 from harness.ops.problem import Problem
-from harness.rungs.header import Parameter, Settings
+from harness.rungs.header import Parameter
 from harness.rungs.rung import ROOT, Rung
 from harness.system.files import digest, write_whole
 from harness.system.text import slug
 
 FORMAT = 1
 SHIPPED = ROOT / "results"
+FOLDERS = (Path("results"), SHIPPED)  # where to look, unless a command says otherwise
 
 log = logging.getLogger("harness")
 
@@ -54,9 +56,17 @@ def _path(folder: Path, device: str, threads: int, rung: Rung, kind: str, source
     return folder / slug(device) / "tunings" / f"{slug(rung.name)}-{digest(source, kind, threads)[:12]}.json"
 
 
-def _read(path: Path) -> Tuning | None:
+class Versioned(Protocol):
+    @property
+    def format(self) -> int: ...
+
+
+T = TypeVar("T", bound=Versioned)
+
+
+def read(path: Path, kind: type[T]) -> T | None:
     try:
-        tuning = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Tuning)
+        tuning = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
     except (OSError, UnicodeError, msgspec.DecodeError):
         log.warning("skipped %s: it is damaged", path)
         return None
@@ -66,8 +76,8 @@ def _read(path: Path) -> Tuning | None:
     return tuning
 
 
-def find(folders: Sequence[Path], device: str, threads: int, rung: Rung, problem: Problem) -> Settings:
-    """The parameters in the first folder that has any.
+def find(folders: Sequence[Path], device: str, threads: int, rung: Rung, problem: Problem) -> Tuning | None:
+    """From the first folder that has any.
 
     A shipped rung also takes a tuning of an earlier version of its code, so that an upgrade loses none.
     """
@@ -75,12 +85,12 @@ def find(folders: Sequence[Path], device: str, threads: int, rung: Rung, problem
     for folder in folders:
         path_for = functools.partial(_path, folder, device, threads, rung, kind)
         own = path_for(rung.file_fingerprint)
-        if own.is_file() and (tuning := _read(own)):
-            return tuning.parameters
+        if own.is_file() and (tuning := read(own, Tuning)):
+            return tuning
         for path in sorted(own.parent.glob(f"{slug(rung.name)}-{'?' * 12}.json")) if rung.step else ():
-            if path != own and (tuning := _read(path)) and path == path_for(tuning.source):
-                return tuning.parameters
-    return {}
+            if path != own and (tuning := read(path, Tuning)) and path == path_for(tuning.source):
+                return tuning
+    return None
 
 
 def save(folder: Path, threads: int, rung: Rung, tuning: Tuning) -> Path:

@@ -28,6 +28,10 @@ def is_stale(row: Row) -> bool:
     if row.kind == "peer":
         return False
     # Ceilings and experiments add their settings to the rung's name.
-    name = qualified(CEILING, str(row.options.get("unit"))) if row.op == CEILING else row.rung.partition(" ")[0]
+    name = (
+        qualified(CEILING, str(row.options.get("unit")))
+        if row.op == CEILING
+        else row.picked or row.rung.partition(" ")[0]
+    )
     today = _todays_fingerprint(row.op, name)
     return row.step > 0 if today is None else today != row.source

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
-from harness.system.text import problem_label
+from harness.system.text import problem_label, short_name
 
 FORMAT = 1
 STEADY = 0.02  # the most spread that a row may have and not be called noisy
@@ -46,6 +46,7 @@ class Row:
     options: Mapping[str, bool | int | Figure | str] = field(default_factory=dict)
     parameters: Mapping[str, int | bool] = field(default_factory=dict)
     tuned: bool = False
+    picked: str = ""  # the rung that "auto" stood for
     resources: Mapping[str, int | str] = field(default_factory=dict)
     extras: Mapping[str, Figure] = field(default_factory=dict)
     device_kind: str = ""  # gpu, software or cpu
@@ -59,6 +60,10 @@ class Row:
     label: str = ""
     time: str = ""
     format: int = FORMAT
+
+    @property
+    def title(self) -> str:
+        return f"{self.rung}: {short_name(self.picked)}" if self.picked else self.rung
 
     @property
     def ok(self) -> bool:

@@ -37,7 +37,7 @@ def markdown(table: Table) -> str:
 
 
 def _name(row: Row) -> str:
-    name = f"{row.rung} (CPU)" if row.device_kind == "cpu" else row.rung
+    name = f"{row.rung} (CPU)" if row.device_kind == "cpu" else row.title
     return f"{name} (tuned)" if row.tuned else name
 
 

@@ -19,6 +19,7 @@ MAX_PARAMETER = 1 << 20
 BLOCK = re.compile(r"/\*[ \t]*toml[ \t]*\n(.*?)\*/", re.DOTALL | re.IGNORECASE)
 
 DEFAULT_OP = "gemm"
+AUTO = "auto"  # a name that stands for whichever rung suits the problem
 
 Settings = Mapping[str, int]
 Parameter = Annotated[int, msgspec.Meta(ge=0, le=MAX_PARAMETER)] | bool
@@ -42,6 +43,9 @@ class Header(msgspec.Struct, frozen=True):
     depth: Expression | None = None
     constraints: tuple[Expression, ...] = ()
     constants: Mapping[str, Expression] = {}
+    pushed: Mapping[str, Expression] = {}
+    packs_b: tuple[Expression, ...] = ()
+    variants: tuple[Mapping[str, Parameter], ...] = ()
     fallbacks: tuple[Mapping[str, Parameter], ...] = ()
     needs: tuple[str, ...] = ()
     auto: Expression = False
@@ -49,7 +53,19 @@ class Header(msgspec.Struct, frozen=True):
 
 
 KEYS = {each.name: each.type for each in msgspec.structs.fields(Header)}
-EXPRESSION_KEYS = ("workgroup", "tile", "grid", "passes", "scratch", "depth", "constraints", "constants", "auto")
+EXPRESSION_KEYS = (
+    "workgroup",
+    "tile",
+    "grid",
+    "passes",
+    "scratch",
+    "depth",
+    "constraints",
+    "constants",
+    "pushed",
+    "packs_b",
+    "auto",
+)
 
 
 def parameter(value: Any) -> int:

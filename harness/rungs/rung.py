@@ -11,7 +11,7 @@ import msgspec
 
 from harness.arrays.precision import PRECISIONS, Precision, precisions_named
 from harness.errors import BadInput, Unavailable
-from harness.rungs.header import DEFAULT_OP, Header, read_header, with_op
+from harness.rungs.header import AUTO, DEFAULT_OP, Header, read_header, with_op
 from harness.system.files import digest, read_text
 from harness.system.text import printable
 
@@ -37,6 +37,10 @@ class Rung:
     @property
     def op(self) -> str:
         return self.header.op
+
+    @property
+    def is_auto(self) -> bool:
+        return self.name == qualified(self.op, AUTO)
 
     @functools.cached_property
     def types(self) -> tuple[Precision, ...]:
@@ -126,5 +130,5 @@ def load_rung(path: Path, taken: Container[str] = ()) -> Rung:
             header = msgspec.structs.replace(header, op=known.parent.name)
             return Rung(name, kind, header, known, source, int(step[0] or 0) if step else 0, included)
     plain = qualified(header.op, path.stem)
-    name = qualified(header.op, path.name) if plain in shipped or plain in taken else plain
+    name = qualified(header.op, path.name) if plain in shipped or plain in taken or path.stem == AUTO else plain
     return Rung(printable(name), kind, header, path, source, included=included)

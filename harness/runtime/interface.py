@@ -15,7 +15,8 @@ class Interface:
     precision: Precision
     layouts: Sequence[Layout]  # of the problem's buffers, in the order of their bindings
     bindings: int  # the most buffers that the op has; a rung's scratch buffer follows them
-    sizes: Mapping[str, int]  # names for a header's expressions
+    sizes: Mapping[str, int]  # names for a header's expressions, which also decide what a tuning serves
+    facts: Mapping[str, int] = field(default_factory=dict)  # more names, which do not
     push: bytes = b""  # what follows firstGroup in a shader's push constants
     c_arguments: bytes = b""  # the struct that a C rung gets
     switches: Mapping[str, int] = field(default_factory=dict)  # constants; a shader without one serves only its zero
@@ -24,8 +25,9 @@ class Interface:
     max_groups: int = 0  # split the grid as if the device allowed only so many workgroups along an axis
     depth: int = 1  # turns of the longest loop of a plain shader
     variant: tuple[str, ...] = ()  # the options in use that change which parameters are best
-    epilogue: str = ""  # an option in use that works on the finished sums, which only some shaders offer
+    constant_b: bool = False  # B is a weight, so a rung that packs it does that only once
+    epilogue: str = ""  # an option in use that changes the sums, which only some shaders offer
 
     @property
     def variables(self) -> dict[str, int]:
-        return {**self.sizes, "INPUT_BYTES": self.precision.input_bytes}
+        return {**self.sizes, **self.facts, "INPUT_BYTES": self.precision.input_bytes}

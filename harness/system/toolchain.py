@@ -26,6 +26,8 @@ READY_FOLDER = "GEMM_LADDER_TOOLCHAIN"
 VALIDATE = "GEMM_LADDER_VALIDATE"
 CACHE_FOLDER = "GEMM_LADDER_CACHE"
 
+GGML_BUILD = 9222
+
 # Each group is fetched on its own, so a machine with a GPU never downloads the software driver.
 PACKAGES = {
     "headers": ["libvulkan-headers >=1.4.321", "fmt >=10"],
@@ -34,7 +36,9 @@ PACKAGES = {
     "lavapipe": ["mesa-lavapipe 26.2.*"],
     "validation": ["vulkan-validation-layers"],
     "simde": ["simde"],
+    "ggml": [f"llama.cpp =={GGML_BUILD} cpu*"],  # this build has the Vulkan backend too
 }
+UNUSED = ("mkl", "tbb", "llvm-openmp")  # large, and needed only by parts of llama.cpp that are never loaded
 OLDEST_SHADER_TOOLS = (2025, 3)  # bfloat16 and float8
 OLDEST_HEADERS = 321
 SYSTEM_INCLUDES = (Path("/usr/local/include"), Path("/usr/include"))
@@ -58,6 +62,12 @@ def provide(group: str, pattern: str) -> Path:
     if found is None:
         raise Unavailable(f"{prefix} holds no {pattern}; it comes with {', '.join(PACKAGES[group])}")
     return found
+
+
+def is_provided(group: str, pattern: str) -> bool:
+    """Whether `provide` would find it without fetching."""
+    ready = os.environ.get(READY_FOLDER)
+    return any(Path(ready).glob(pattern)) if ready else (cache("toolchain") / group / ".complete").exists()
 
 
 def _fetched(group: str) -> Path:
@@ -96,6 +106,7 @@ async def _solve_and_link(packages: list[str], prefix: Path) -> None:
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
+    records = [each for each in records if each.name.normalized not in UNUSED]
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
 
 

@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from harness.checking.suites import sampled, suite_for
@@ -18,6 +17,7 @@ from harness.planning.machine import Machine
 from harness.results.rows import Row
 from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
+from harness.runtime.vulkan.context import context_for
 from harness.runtime.vulkan.job import Schedule
 from harness.system.worker import WORKER, watched
 
@@ -26,9 +26,10 @@ FINAL_ROUNDS = 3
 RAGGED_CASES = 12
 
 
-def _compile(schedules: Sequence[Schedule], timeout: float) -> None:
-    with watched(0, timeout), ThreadPoolExecutor(len(schedules)) as pool:
-        list(pool.map(Schedule.compile, schedules))
+def compile_schedules(schedules: Sequence[Schedule], timeout: float) -> None:
+    """In the worker."""
+    with watched(0, timeout), context_for(schedules[0].device) as context:
+        context.compile(step.launch for each in schedules for step in (*each.packings, *each.steps))
 
 
 def _quick_time(entry: Entry) -> float:
@@ -58,10 +59,9 @@ class Trials:
         return Entry(planned_row(self.rung, plan, self.cold), plan, self.timeout, self.timeout)
 
     def compile(self, candidates: Sequence[Settings]) -> None:
-        """Side by side, to fill the driver's cache: compiling takes longer than timing."""
         kernels = (self._entry(settings).plan.kernel for settings in candidates)
         if schedules := [kernel for kernel in kernels if isinstance(kernel, Schedule)]:
-            WORKER.call(_compile, schedules, self.timeout)
+            WORKER.call(compile_schedules, schedules, self.timeout)
 
     def quick_time(self, settings: Settings) -> float:
         """Only to rank candidates, so it is shorter than the protocol for rows. It is still verified."""

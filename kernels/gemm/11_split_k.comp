@@ -8,17 +8,40 @@ types = ["f32"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 passes = "min(SLICES, 2)"
-grid = ["ceil_div(M * ceil_div(N, 4), THREADS) if PASS else ceil_div(N, BN)",
+grid = ["ceil_div(M * ceil_div(N, 4), THREADS // TEAM if SLICES > TEAM else THREADS) if PASS else ceil_div(N, BN)",
         "1 if PASS else ceil_div(M, BM)", "BATCH if PASS else BATCH * SLICES"]
 scratch = "16 * BATCH * SLICES * M * ceil_div(N, 4) if SLICES > 1 else 0"
 constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "TM * TN <= 256",
                "BM % WM == 0", "BN % WN == 0", "WM % TM == 0", "WN % TN == 0", "LANES_Y % PAIR == 0",
-               "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
+               "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0", "THREADS % TEAM == 0",
+               "0 < SLICES <= max(K // (2 * BK), 1)"]
 auto = "M * N * BATCH <= 1024 * 1024 and K >= 512"
+variants = [
+    { BM = 128, BN = 128, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
+    { BM = 64, BN = 128, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
+    { BM = 128, BN = 64, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
+    { BM = 64, BN = 64, BK = 16, TM = 8, TN = 4, WM = 32, WN = 32 },
+    { BM = 64, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 64, BN = 64, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
+    { BM = 128, BN = 32, BK = 16, TM = 8, TN = 4, WM = 32, WN = 32 },
+    { BM = 32, BN = 128, BK = 16, TM = 8, TN = 4, WM = 32, WN = 32 },
+    { BM = 64, BN = 32, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 32, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 32, BN = 32, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 32, BN = 32, BK = 32, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 128, BN = 16, BK = 32, TM = 4, TN = 4, WM = 32, WN = 16 },
+    { BM = 16, BN = 128, BK = 32, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 64, BN = 16, BK = 16, TM = 4, TN = 4, WM = 32, WN = 16 },
+    { BM = 16, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
+    { BM = 32, BN = 16, BK = 16, TM = 4, TN = 4, WM = 32, WN = 16 },
+    { BM = 16, BN = 32, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
+]
 
 [constants]
-SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(M, BM) * ceil_div(N, BN), 1), K // (4 * BK), 32))"
 EDGES = "M % BM != 0 or N % BN != 0 or K % (2 * BK) != 0 or K == 0"
+
+[pushed]
+SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(M, BM) * ceil_div(N, BN), 1), K // (4 * BK), K // max(min(M, N), 1) + 1))"
 
 [tune]
 BM = [32, 64, 128]
@@ -46,9 +69,12 @@ layout(constant_id = 10) const uint WM = 32; // a warp computes WM x WN cells
 layout(constant_id = 11) const uint WN = 64;
 layout(constant_id = 12) const uint PAIR = 2;     // neighbouring lanes that share their columns, and so their reads of B
 layout(constant_id = 13) const bool SNAKE = true; // each multiply-add shares an operand with the one before
-layout(constant_id = 14) const uint GROUPS = 528; // K is cut until there are about this many workgroups
-layout(constant_id = 15) const uint SLICES = 1;
+layout(constant_id = 14) const uint GROUPS = 528; // by default, K is cut until there are about this many workgroups
 layout(constant_id = 16) const uint PASS = 0;
+layout(constant_id = 17) const uint TEAM = 16;    // threads that share the slices of a quad, if there are more than that
+const uint RELU = 1, GELU = 2;
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const uint ACTIVATION = 0;
 const uint LANES_X = WN / TN, LANES_Y = WM / TM, LANES = LANES_X * LANES_Y, THREADS = (BM / TM) * (BN / TN);
 const uint QUADS_A = BM * BK / 4 / THREADS, QUADS_B = BN * BK / 4 / THREADS; // what one thread copies
 const uint PITCH_A = BM / 4 + (TRANS_A ? 0 : PAD), PITCH_B = BN / 4 + (TRANS_B ? PAD : 0);
@@ -62,17 +88,30 @@ layout(push_constant) uniform Problem {
     uint lda, ldb, ldc;             // elements from one stored row to the next
     uint strideA, strideB, strideC; // elements from one matrix of a batch to the next
     float alpha, beta;
+    uint SLICES; // pushed, so that one pipeline serves every shape
 };
+layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
 layout(binding = 4) buffer Scratch { vec4 slices[]; }; // [batch][slice][row][quad]
 
 const uint TILE_A = 0, TILE_B = BK * PITCH_A, SIDE = BK * (PITCH_A + PITCH_B);
-shared vec4 tiles[2 * SIDE];
+shared vec4 tiles[PASS == 1 ? THREADS : 2 * SIDE];
+
+vec4 finish(vec4 cells, uint col) {
+    if (BIAS) cells += bias[col / 4];
+    if (ACTIVATION == RELU) return mix(cells, vec4(0), lessThan(cells, vec4(0))); // max() would lose a NaN
+    if (ACTIVATION == GELU) { // the tanh form, written with exp
+        vec4 twice = 1.5957691216 * (cells + 0.044715 * cells * cells * cells);
+        return cells / (1 + exp(min(-twice, 80)));
+    }
+    return cells;
+}
 
 void storeC(uint batch, uint row, uint col, vec4 sums) {
     if (row >= M || col >= N) return;
     uint quad = batch * (strideC / 4) + row * (ldc / 4) + col / 4;
     vec4 result = alpha * sums;
     if (beta != 0) result += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
+    result = finish(result, col);
     if (col + 4 <= N) {
         C[quad] = result;
     } else {
@@ -88,12 +127,19 @@ void storeSlice(uint batch, uint slice, uint row, uint col, vec4 sums) {
     else if (row < M && col < N) slices[((batch * SLICES + slice) * M + row) * quadsInRow() + col / 4] = sums;
 }
 
-void addSlices(uint batch, uint quad) {
-    uint quads = M * quadsInRow();
-    if (quad >= quads) return;
+// The second pass. With many slices, a team of threads shares those of one quad.
+void addSlices(uint batch, uint group) {
+    uint team = SLICES > TEAM ? TEAM : 1, width = THREADS / team, quads = M * quadsInRow();
+    uint thread = gl_LocalInvocationIndex, member = thread / width, quad = group * width + thread % width;
     vec4 total = vec4(0);
-    [[unroll]] for (uint slice = 0; slice < SLICES; slice++) total += slices[(batch * SLICES + slice) * quads + quad];
-    storeC(batch, quad / quadsInRow(), quad % quadsInRow() * 4, total);
+    if (quad < quads)
+        for (uint slice = member; slice < SLICES; slice += team) total += slices[(batch * SLICES + slice) * quads + quad];
+    if (team > 1) {
+        tiles[thread] = total;
+        barrier();
+        if (member == 0) [[unroll]] for (uint other = 1; other < TEAM; other++) total += tiles[thread + other * width];
+    }
+    if (member == 0 && quad < quads) storeC(batch, quad / quadsInRow(), quad % quadsInRow() * 4, total);
 }
 
 // Where quad q of a tile starts: x along M or N, y along K. Quads are numbered in memory order.
@@ -205,7 +251,7 @@ void main() {
     uvec3 group = firstGroup + gl_WorkGroupID;
     uint row0 = group.y * BM, col0 = group.x * BN;
     if (PASS == 1) {
-        addSlices(group.z, group.x * THREADS + gl_LocalInvocationIndex);
+        addSlices(group.z, group.x);
         return;
     }
     uint warp = gl_LocalInvocationIndex / LANES, lane = gl_LocalInvocationIndex % LANES;

@@ -2,19 +2,35 @@
 // When M or N is tiny, a square tile is mostly padding, and the only cost that matters is reading the wide
 // operand once. So nothing is staged: a workgroup takes a few lines of that operand, its threads share K
 // between them with 16-byte loads, and their sums are added at the end. Past 8 columns it reads it again.
+// With few lines and a long K, workgroups share K too, and a second pass adds their slices, as in `split_k`.
 /* toml
 summary = "For M or N up to 8: threads share K, and the wide operand is read once"
 types = ["f32", "f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["THIN if THIN_M else WIDE", "WIDE if THIN_M else THIN"]
-constraints = ["0 < LINES <= 16", "LINES % CHUNK == 0 or WIDE_ALONG_K", "SUBGROUP_SIZE % LANES == 0"]
+passes = "min(SLICES, 2)"
+grid = ["ceil_div(M * N, CELLS) if PASS else ceil_div(N, WIDE if THIN_M else THIN)",
+        "1 if PASS else ceil_div(M, THIN if THIN_M else WIDE)", "BATCH if PASS else BATCH * SLICES"]
+scratch = "4 * BATCH * SLICES * M * N if SLICES > 1 else 0"
+constraints = ["0 < LINES <= 16", "LINES % CHUNK == 0 or WIDE_ALONG_K", "SUBGROUP_SIZE % LANES == 0",
+               "0 < SLICES <= max(ceil_div(K, BK), 1)"]
 fallbacks = [{ SUBGROUPS = 1 }]
 auto = "min(M, N) <= 8"
+variants = [
+    { SUBGROUPS = 4, ROWS = 4, SPAN = 4, TEAMS = 1 },
+    { SUBGROUPS = 1, ROWS = 2, SPAN = 8, TEAMS = 4 },
+    { SUBGROUPS = 8, ROWS = 1, SPAN = 2, TEAMS = 1 },
+    { SUBGROUPS = 8, ROWS = 4, SPAN = 32, TEAMS = 1 },
+    { SUBGROUPS = 2, ROWS = 8, SPAN = 16, TEAMS = 2 },
+]
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"
 THIN_M = "M < N"
-THIN = "max(1, min(M, N, 8))"
+THIN = "8 if min(M, N) > 4 else 4 if min(M, N) > 2 else max(1, min(M, N))"
+
+[pushed]
+SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(max(M, N), WIDE), 1), K // 8192, K // BK))"
 
 [tune]
 SUBGROUPS = [1, 2, 4, 8, 16]
@@ -35,11 +51,14 @@ layout(constant_id = 7) const uint TEAMS = 1;  // in a workgroup: they take diff
 layout(constant_id = 8) const bool THIN_M = false; // A is the thin operand, and B the wide one
 layout(constant_id = 9) const uint THIN = 8;       // lines of the thin operand for each workgroup
 layout(constant_id = 10) const uint CHUNK = 4;     // elements in a uvec4
+layout(constant_id = 11) const uint GROUPS = 528;  // by default, K is cut until there are about this many workgroups
+layout(constant_id = 12) const uint PASS = 0;
 
 // A line is a row of op(A) or a column of op(B): K elements.
 const bool WIDE_ALONG_K = THIN_M ? TRANS_B : !TRANS_A, THIN_ALONG_K = THIN_M ? !TRANS_A : TRANS_B;
 const uint LINES = WIDE_ALONG_K ? ROWS : CHUNK, LANES = WIDE_ALONG_K ? 1 : SPAN, WIDE = TEAMS * LANES * LINES;
-const uint THREADS = TEAMS * SUBGROUPS * SUBGROUP_SIZE, SLICES = SUBGROUPS * SUBGROUP_SIZE / LANES;
+const uint THREADS = TEAMS * SUBGROUPS * SUBGROUP_SIZE, BK = SUBGROUPS * SUBGROUP_SIZE / LANES * CHUNK;
+const uint CELLS = THREADS % 8 == 0 ? 8 : 1; // that a workgroup adds up in the second pass
 
 layout(binding = 0) readonly buffer BufferA { uvec4 A[]; };
 layout(binding = 1) readonly buffer BufferB { uvec4 B[]; };
@@ -50,9 +69,11 @@ layout(push_constant) uniform Problem {
     uint lda, ldb, ldc;             // elements from one stored row to the next
     uint strideA, strideB, strideC; // elements from one matrix of a batch to the next
     float alpha, beta;
+    uint SLICES; // pushed, so that one pipeline serves every K
 };
+layout(binding = 4) buffer Scratch { float slices[]; }; // [batch][slice][row][column]
 
-shared float partial[SUBGROUPS][WIDE * THIN];
+shared float partial[SUBGROUPS][WIDE * THIN], totals[PASS == 1 ? THREADS : 1];
 
 float element(uvec4 chunk, uint e) {
 #if defined(DTYPE_f16)
@@ -88,6 +109,24 @@ void storeC(uint batch, uint row, uint col, float sum) {
     else C[cell] = alpha * sum + beta * C[cell];
 }
 
+void storeSlice(uint batch, uint slice, uint row, uint col, float sum) {
+    if (SLICES == 1) storeC(batch, row, col, sum);
+    else if (row < M && col < N) slices[((batch * SLICES + slice) * M + row) * N + col] = sum;
+}
+
+// The second pass: threads share the slices of each cell.
+void addSlices(uint batch, uint group) {
+    uint thread = gl_LocalInvocationIndex, cell = group * CELLS + thread % CELLS;
+    float total = 0;
+    for (uint slice = thread / CELLS; slice < SLICES && cell < M * N; slice += THREADS / CELLS)
+        total += slices[(batch * SLICES + slice) * M * N + cell];
+    totals[thread] = total;
+    barrier();
+    if (thread >= CELLS) return;
+    [[unroll]] for (uint other = CELLS; other < THREADS; other += CELLS) total += totals[thread + other];
+    storeC(batch, cell / N, cell % N, total);
+}
+
 // The wide operand comes from far away, so each block of it is requested one turn ahead.
 uvec4 next[LINES];
 
@@ -100,24 +139,29 @@ void fetchWide(uint batch, uint line, uint k) {
 
 void main() {
     uvec3 group = firstGroup + gl_WorkGroupID;
+    if (PASS == 1) {
+        addSlices(group.z, group.x);
+        return;
+    }
+    uint batch = group.z / SLICES, slice = group.z % SLICES; // slices take turns, BK terms each
     uint wide0 = (THIN_M ? group.x : group.y) * WIDE, thin0 = (THIN_M ? group.y : group.x) * THIN;
     uint member = gl_SubgroupID % SUBGROUPS; // of its team
     uint line = (gl_SubgroupID / SUBGROUPS * LANES + gl_SubgroupInvocationID % LANES) * LINES;
-    uint first = (member * SUBGROUP_SIZE + gl_SubgroupInvocationID) / LANES * CHUNK;
+    uint first = slice * BK + (member * SUBGROUP_SIZE + gl_SubgroupInvocationID) / LANES * CHUNK;
 
     float sums[LINES][THIN];
     [[unroll]] for (uint i = 0; i < LINES; i++)
         [[unroll]] for (uint j = 0; j < THIN; j++) sums[i][j] = 0;
 
-    fetchWide(group.z, wide0 + line, first);
-    for (uint k0 = first; k0 < K; k0 += SLICES * CHUNK) {
+    fetchWide(batch, wide0 + line, first);
+    for (uint k0 = first; k0 < K; k0 += SLICES * BK) {
         uvec4 wide[LINES], thin[THIN_CHUNKS];
         [[unroll]] for (uint j = 0; j < THIN_CHUNKS; j++) {
             uvec2 at = corner(j, THIN_ALONG_K);
-            thin[j] = load(THIN_M, group.z, thin0 + at.x, k0 + at.y, at.y > 0);
+            thin[j] = load(THIN_M, batch, thin0 + at.x, k0 + at.y, at.y > 0);
         }
         [[unroll]] for (uint i = 0; i < LINES; i++) wide[i] = next[i];
-        fetchWide(group.z, wide0 + line, k0 + SLICES * CHUNK);
+        fetchWide(batch, wide0 + line, k0 + SLICES * BK);
 
         [[unroll]] for (uint k = 0; k < CHUNK; k++)
             [[unroll]] for (uint i = 0; i < LINES; i++)
@@ -140,6 +184,6 @@ void main() {
         float sum = 0;
         [[unroll]] for (uint s = 0; s < SUBGROUPS; s++) sum += partial[s][cell];
         uint w = wide0 + cell / THIN, t = thin0 + cell % THIN;
-        storeC(group.z, THIN_M ? t : w, THIN_M ? w : t, sum);
+        storeSlice(batch, slice, THIN_M ? t : w, THIN_M ? w : t, sum);
     }
 }

@@ -12,6 +12,7 @@ constraints = ["BK % (SUBGROUPS * CK) == 0", "CM % CHUNK == 0", "CN % CHUNK == 0
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0", "0 < AHEAD <= 8"]
 fallbacks = [{ BK = 128, SUBGROUPS = 2 }]
 auto = "4 < min(M, N) <= 16"
+variants = [{}]
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"

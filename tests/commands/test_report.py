@@ -91,4 +91,4 @@ def test_a_new_devices_results_reach_the_capability_tables(cli):
 def test_the_shipped_tunings_are_found():
     problem = gemm_problem(1000, 1024, 1100)
     found = tunings.find([tunings.SHIPPED], "NVIDIA H100 80GB HBM3", 0, catalog.find("pipelined"), problem)
-    assert found.keys() == catalog.find("pipelined").header.tune.keys()
+    assert found.parameters.keys() == catalog.find("pipelined").header.tune.keys()

@@ -27,6 +27,7 @@ def interface(problem: Gemm) -> Interface:
         problem,
         bindings=4,
         sizes={"K": problem.depth, "BATCH": problem.batch},
+        facts={"BATCH_B": b.batch},
         push=struct.pack("9I", *sizes, a.pitch, b.pitch, c.pitch, a.stride, b.stride, c.stride) + scalars,
         c_arguments=struct.pack("12q2d", *sizes, problem.batch, *a.steps, *b.steps, *c.steps[:2], *problem.scalars),
         switches={
@@ -35,7 +36,10 @@ def interface(problem: Gemm) -> Interface:
             "BIAS": problem.bias,
             "ACTIVATION": ACTIVATIONS.index(problem.activation),
             "NARROW": problem.narrow,
+            "F16_SUMS": problem.f16_sums,
         },
+        macros=("SUMS_f16",) if problem.f16_sums else (),
+        constant_b=problem.constant_b,
         grid=grid,
         depth=problem.depth,
         variant=tuple(f"{x.name}^T" for x in (a, b) if x.transposed),

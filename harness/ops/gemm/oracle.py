@@ -26,7 +26,7 @@ class GemmOracle(Oracle[Gemm]):
         problem = self.problem
         a, b = given[0][:, :, : problem.depth], given[1][:, : problem.depth]
         bias = given[3] if problem.bias else None
-        return reference.Product(a, b, given[2], *problem.scalars, bias, problem.activation)
+        return reference.Product(a, b, given[2], *problem.scalars, bias, problem.activation, problem.f16_sums)
 
     def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
         return reference.compare(self._product(given), got, exhaustive or self.problem.fill != "random")

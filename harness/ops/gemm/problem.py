@@ -31,6 +31,8 @@ class Gemm(Problem):
     bias: bool = False
     activation: str = "none"
     narrow: bool = False  # C has the 16-bit input type, and not the sums'
+    f16_sums: bool = False  # sums may be kept in f16 on the way
+    constant_b: bool = False  # B is a weight: a rung that packs it does so once, off the clock
     fill: str = "random"  # which test values A and B get
 
     def validate(self) -> None:
@@ -50,6 +52,8 @@ class Gemm(Problem):
     def _objection(self) -> str:
         if self.narrow and (self.precision.input_bytes != 2 or self.beta):
             return "a narrow C needs 16-bit inputs, and beta 0"
+        if self.f16_sums and self.precision.name != "f16":
+            return "f16 sums need f16 inputs"
         if not self.precision.is_integer:
             return "highest and lowest are fills for integers" if self.fill in ("highest", "lowest") else ""
         if self.alpha != 1 or self.beta not in (0, 1) or self.epilogue:
@@ -100,9 +104,11 @@ class Gemm(Problem):
 
     @property
     def epilogue(self) -> str:
-        """The first option in use that works on the finished sums."""
+        """The first option in use that changes the sums, which only some rungs offer."""
         if self.bias:
             return "bias"
         if self.activation != "none":
             return "activation"
+        if self.f16_sums:
+            return "f16 sums"
         return "narrow C" if self.narrow else ""

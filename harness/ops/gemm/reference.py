@@ -19,6 +19,7 @@ from harness.ops.oracle import Comparison, rounding_unit
 from harness.system.parallel import over_products, over_slices
 
 LIMIT = 16.0
+F16_SUMS_LIMIT = 4.0
 BLOCK = 1024  # rows and columns of the reference that one thread computes at once
 MANY_BLOCKS = 16  # with fewer, smaller ones keep more cores busy
 PIECE_ELEMENTS = 1 << 19  # of A or B in float64 at a time
@@ -40,11 +41,12 @@ class Product:
     beta: float
     bias: Array | None = None
     activation: str = "none"
+    f16_sums: bool = False
 
     @property
     def eps(self) -> float:
         """Of the sums."""
-        return 0.0 if self.c.dtype.kind == "i" else float(np.finfo(self.sums).eps)
+        return 0.0 if self.c.dtype.kind == "i" else float(np.finfo(np.float16 if self.f16_sums else self.sums).eps)
 
     @property
     def sums(self) -> np.dtype[Any]:
@@ -60,6 +62,8 @@ class Product:
         """Matrix units truncate where lanes round, so their errors add up with one sign: see docs/method.md."""
         if self.c.dtype.kind == "i":
             return 0.0
+        if self.f16_sums:
+            return F16_SUMS_LIMIT
         return LIMIT * max(1.0, math.sqrt(self.a.shape[2] / 4096)) if self.a.itemsize == 2 else LIMIT
 
     def b_of(self, batch: slice) -> Array:
@@ -116,7 +120,7 @@ class _Tally:
             error = np.maximum(error - rounding_unit(value, product.c.dtype), 0)
         if product.eps:
             # Below the smallest normal number a device may round coarsely, or flush to zero.
-            error /= product.eps * size + np.finfo(product.sums).smallest_normal
+            error /= product.eps * size + np.finfo(np.float16 if product.f16_sums else product.sums).smallest_normal
         worst = float(error.max(initial=0))
         with self._lock:
             self.worst = max(self.worst, math.inf if math.isnan(worst) else worst)

@@ -1,11 +1,16 @@
 """The named lists of gemm problems."""
 
 import itertools
+import random
 
 from harness.arrays.precision import Precision
 from harness.ops.op import Cases, Edges
 
 TRANSPOSES = [{"trans_a": a, "trans_b": b} for a in (False, True) for b in (False, True)]
+
+MOST_LINES, DEPTHS = 16384, (64, 500_000)  # of shapes that are drawn at random
+MOST_WORK, MOST_CELLS = 1 << 37, 1 << 27
+FIT_SEED, UNSEEN_SEED, UNSEEN_COUNT = 1, 2, 48
 
 # Baidu DeepBench, "inference on devices".
 DEEPBENCH = [
@@ -61,6 +66,10 @@ def edge_cases(precision: Precision, edges: Edges) -> Cases:
         yield shape, {"bias": True, "activation": activation, **scalars}
     for shape in ((35, 79, 19), whole):
         yield shape, {"narrow": True, "batch": 2}
+        yield shape, {"f16_sums": True}
+        yield shape, {"constant_b": True, "batch": 2}
+    for transposes in TRANSPOSES:  # deep enough to be cut into slices
+        yield (3, 21, 17001), {**transposes, **scalars, "batch": 2}
 
     # Grids that must be split: a small one under a pretended limit, and two past the real one.
     yield (2 * whole[0] + 1, 2 * whole[1] + 1, 5), {"batch": 3, "max_groups": 2}
@@ -75,3 +84,24 @@ def llm(precision: Precision, edges: Edges) -> Cases:
 
 def deepbench(precision: Precision, edges: Edges) -> Cases:
     return ((shape, {}) for shape in DEEPBENCH)
+
+
+def drawn(seed: int) -> Cases:
+    """Endless shapes, with each size spread evenly over its logarithm. One in five is a batch."""
+    source = random.Random(seed)
+
+    def size(least: int, most: int) -> int:
+        """Half are whole multiples of 32, as in most networks."""
+        value = round(least * (most / least) ** source.random())
+        return value // 32 * 32 if source.random() < 0.5 and value > 32 else value
+
+    while True:
+        m, n, k = size(1, MOST_LINES), size(1, MOST_LINES), size(*DEPTHS)
+        batch, transposes = size(2, 128) if source.random() < 0.2 else 1, TRANSPOSES[int(4 * source.random())]
+        if batch * m * n * k <= MOST_WORK and batch * max((m + 3) * k, (n + 3) * k, m * (n + 3)) <= MOST_CELLS:
+            yield (m, n, k), {**transposes, "batch": batch}
+
+
+def unseen(precision: Precision, edges: Edges) -> Cases:
+    """For judging "auto". Nothing may be tuned or fitted on these."""
+    return itertools.islice(drawn(UNSEEN_SEED), UNSEEN_COUNT)

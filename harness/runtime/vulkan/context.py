@@ -4,7 +4,8 @@ import collections
 import functools
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from harness.errors import KernelFailure
@@ -15,8 +16,15 @@ from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch, Pass
 from harness.runtime.vulkan.memory import SMALLEST_BUFFER, Memory
 from harness.runtime.vulkan.stream import Stream
+from harness.system.host import cores
 
-KEPT_PIPELINES = 256
+KEPT_PIPELINES = 1024
+
+PipelineKey = tuple[bytes, int, tuple[int, ...], int, int]
+
+
+def _pipeline_key(launch: Launch, one: Pass) -> PipelineKey:
+    return launch.spirv, launch.bindings, one.constants, launch.push_bytes, launch.subgroup_size
 
 
 class Context:
@@ -27,7 +35,7 @@ class Context:
         self.failure = ""  # why the device can no longer be used
         self._lock, self._depth = threading.RLock(), 0
         self._freed: collections.deque[tuple[Buffer, bool]] = collections.deque()
-        self._pipelines: dict[Hashable, Pipeline] = {}
+        self._pipelines: dict[PipelineKey, Pipeline] = {}
 
     @functools.cached_property
     def device(self) -> LogicalDevice:
@@ -92,12 +100,24 @@ class Context:
             self.memory.give_back(*self._freed.popleft())
 
     def pipeline(self, launch: Launch, one: Pass) -> Pipeline:
-        key = (launch.spirv, launch.bindings, one.constants, launch.push_bytes, launch.subgroup_size)
-        pipeline = self._pipelines.pop(key, None) or Pipeline(self.device, *key)
+        key = _pipeline_key(launch, one)
+        return self._keep(key, self._pipelines.pop(key, None) or Pipeline(self.device, *key))
+
+    def _keep(self, key: PipelineKey, pipeline: Pipeline) -> Pipeline:
         self._pipelines[key] = pipeline  # so the first is the one that was used longest ago
         if len(self._pipelines) > KEPT_PIPELINES:
             del self._pipelines[next(iter(self._pipelines))]
         return pipeline
+
+    def compile(self, launches: Iterable[Launch]) -> None:
+        """Builds their pipelines side by side, since that takes longer than timing them."""
+        missing = list(
+            {_pipeline_key(launch, one) for launch in launches for one in launch.passes} - {*self._pipelines}
+        )
+        build = functools.partial(Pipeline, self.device)
+        with ThreadPoolExecutor(cores()) as pool:
+            for key, pipeline in zip(missing, pool.map(lambda key: build(*key), missing), strict=True):
+                self._keep(key, pipeline)
 
     @functools.cached_property
     def cache_flush_buffers(self) -> tuple[Buffer, Buffer]:
@@ -109,13 +129,14 @@ class Allocation:
     """Device memory that is given back with this object. None is taken until `buffer` is first used."""
 
     def __init__(self, context: Context, nbytes: int, reusable: bool = True, zeroed: bool = False) -> None:
-        self.context, self.nbytes, self._reusable, self._zeroed = context, nbytes, reusable, zeroed
+        self.context, self.nbytes, self.reusable, self._zeroed = context, nbytes, reusable, zeroed
         self._buffer: Buffer | None = None
+        self.version = 0  # its users raise it when they write
 
     @property
     def buffer(self) -> Buffer:
         if self._buffer is None:
-            self._buffer = self.context.memory.take(self.nbytes, self._reusable)
+            self._buffer = self.context.memory.take(self.nbytes, self.reusable)
             if self._zeroed and self.nbytes >= 4:
                 self.context.stream.next_command().zero(self._buffer, self.nbytes // 4 * 4)
         return self._buffer
@@ -125,7 +146,7 @@ class Allocation:
 
     def __del__(self) -> None:
         if self._buffer and not sys.is_finalizing() and not is_forked():
-            self.context.free(self._buffer, self._reusable)
+            self.context.free(self._buffer, self.reusable)
 
 
 _contexts: dict[int, Context] = {}

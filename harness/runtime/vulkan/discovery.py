@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.errors import BadInput, KernelFailure, Unavailable
@@ -30,10 +30,11 @@ class Vulkan:
     instance: Instance
     devices: tuple[DeviceInfo, ...]
     validates: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)  # with which the loader found these devices
 
 
 @contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     """The loader takes its settings from the environment; child processes should not inherit ours."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
@@ -47,19 +48,20 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _open(variables: dict[str, str]) -> Vulkan:
+def _open(drivers: dict[str, str]) -> Vulkan:
     validate = os.environ.get(toolchain.VALIDATE, "0") not in ("", "0")
+    variables = drivers
     if validate:
-        variables = variables | {
+        variables = drivers | {
             "VK_LAYER_PATH": str(toolchain.validation_layer()),
             "VK_LAYER_VALIDATE_SYNC": "1",
             "VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "1",
             "VK_LAYER_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_IGNORE",
         }
-    with _environment(variables):
+    with environment(variables):
         instance = Instance(toolchain.vulkan_loader(), validate)
         reports = json.loads(instance.describe())
-    return Vulkan(instance, tuple(DeviceInfo.from_report(*each) for each in enumerate(reports)), validate)
+    return Vulkan(instance, tuple(DeviceInfo.from_report(*each) for each in enumerate(reports)), validate, drivers)
 
 
 def missing_driver_hint(dev: Path = Path("/dev")) -> str:

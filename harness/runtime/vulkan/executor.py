@@ -45,13 +45,13 @@ def tick_seconds(start: int, end: int, valid_bits: int, period_ns: float) -> flo
 
 
 def record(context: Context, program: Program, launch: Launch, regions: Sequence[Region]) -> None:
-    """Each pass, and a barrier after it."""
+    """Each dispatch of each pass, and a barrier after it."""
     addresses = [buffer.address + offset for buffer, offset, _ in regions[: launch.addresses]]
     for one in launch.passes:
         pipeline = context.pipeline(launch, one)
         for push, groups in launch.dispatches(one, addresses):
             program.dispatch(pipeline, regions, push, groups)
-        program.barrier(shaders_only=True)
+            program.barrier(shaders_only=True)
 
 
 class Executor:

@@ -12,7 +12,7 @@ import numpy as np
 
 from harness.arrays.precision import Array
 from harness.runtime.job import FLUSH_BYTES, Output
-from harness.runtime.vulkan.bridge import Pipeline, Program
+from harness.runtime.vulkan.bridge import Program
 from harness.runtime.vulkan.context import Allocation, Context, context_for
 from harness.runtime.vulkan.executor import Binding, Executor, Step, Stopwatch
 from harness.runtime.vulkan.info import DeviceInfo
@@ -40,26 +40,24 @@ class Schedule:
     device: int
     steps: tuple[Step, ...]
     temporaries: tuple[int, ...]  # the bytes of each
+    packings: tuple[Step, ...] = ()  # of weights: they run once, before the others and off the clock
 
     @classmethod
-    def of_launch(cls, launch: Launch, buffers: int, device: DeviceInfo) -> Self:
+    def of_launch(cls, launch: Launch, buffers: int, device: DeviceInfo, constant_b: bool = False) -> Self:
         unused = [None] * (launch.bindings - 1 - buffers)
-        step = Step("", launch, (*map(Binding, range(buffers)), *unused, Binding(buffers)))
-        return cls(device.index, (step,), (launch.scratch_bytes,))
+        bindings = (*map(Binding, range(buffers)), *unused, Binding(buffers))
+        parts = launch.packing_and_rest if constant_b and launch.packs_b else (launch,)
+        *packings, step = (Step("", part, bindings) for part in parts)
+        return cls(device.index, (step,), (launch.scratch_bytes,), tuple(packings))
 
     @functools.cached_property
     def code(self) -> str:
         """A digest of all that decides what is run."""
-        steps = [(hashlib.sha256(x.launch.spirv).hexdigest(), x.launch.passes, x.bindings) for x in self.steps]
+        every = (*self.packings, *self.steps)
+        steps = [
+            (hashlib.sha256(x.launch.spirv).hexdigest(), x.launch.passes, x.launch.push, x.bindings) for x in every
+        ]
         return digest(steps, self.temporaries)
-
-    def compile(self) -> None:
-        """Builds the pipelines and drops them; the driver's own cache then has their code. Safe in any thread."""
-        with context_for(self.device) as context:
-            device = context.device
-        for launch in (step.launch for step in self.steps):
-            for one in launch.passes:
-                Pipeline(device, launch.spirv, launch.bindings, one.constants, launch.push_bytes, launch.subgroup_size)
 
     @contextlib.contextmanager
     def load(self, output: Output, buffers: Sequence[Array]) -> Iterator["ShaderJob"]:
@@ -80,7 +78,9 @@ class ShaderJob:
         self._timers: dict[tuple[int, int, bool], Stopwatch] = {}
         for index, data in enumerate(buffers):
             self.write(index, data)
+        self._packs_early = bool(schedule.packings)
         self._compile()
+        self._executor.record(context.stream.next_command(), schedule.packings)
 
     def _compile(self) -> None:
         """lavapipe compiles at the first dispatch, even an empty one, and that must not count as running."""
@@ -141,15 +141,17 @@ class ShaderJob:
         seconds = self._executor.timer(alone)()
         return passes[seconds.index(max(seconds))]
 
-    def resources(self) -> Mapping[str, int]:
+    def resources(self) -> Mapping[str, int | str]:
         """For a single shader, those of its longest pass. To find that, it may run again."""
         held = {"buffer_bytes": sum(each.nbytes for each in self._buffers)}
         if len(self._executor.steps) > 1:
             return held
         (step,) = self._executor.steps
         one = self._longest_pass(step)
-        memory = {"shared_bytes": one.shared_bytes, "scratch_bytes": step.launch.scratch_bytes}
-        return memory | held | _notable(self._context.pipeline(step.launch, one).statistics())
+        found: dict[str, int | str] = {"shared_bytes": one.shared_bytes, "scratch_bytes": step.launch.scratch_bytes}
+        if self._packs_early or step.launch.packs_b:
+            found["packing"] = "not timed" if self._packs_early else "timed"
+        return found | held | _notable(self._context.pipeline(step.launch, one).statistics())
 
     def close(self) -> None:
         """Frees the device's objects now, and not whenever the job is collected."""

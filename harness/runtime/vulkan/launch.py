@@ -5,7 +5,7 @@ import itertools
 import operator
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.errors import BadInput, Unavailable, require_known
 from harness.rungs.expressions import Scope
@@ -42,6 +42,13 @@ class Launch:
     max_grid: tuple[int, ...]
     parameters: Mapping[str, int]
     names: Mapping[str, int]
+    packs_b: tuple[int, ...]  # if the first pass only rewrites B into the scratch buffer, all that decides how
+
+    @functools.cached_property
+    def packing_and_rest(self) -> tuple["Launch", "Launch"]:
+        """For a B that stays the same, the first need run only once."""
+        first, *others = self.passes
+        return replace(self, passes=(first,), packs_b=()), replace(self, passes=tuple(others), packs_b=())
 
     @functools.cached_property
     def push_bytes(self) -> int:
@@ -74,9 +81,10 @@ def _specialize(module: Module, given: tuple[tuple[int, int], ...]) -> Specializ
 
 
 def parameter_names(rung: Rung, module: Module, interface: Interface) -> list[str]:
-    """The specialization constants that a user may set."""
+    """What a user may set."""
     fixed = {*interface.switches, *rung.header.constants, "PASS"}
-    return [name for name, _ in sorted(module.constant_ids.items(), key=lambda x: x[1]) if name not in fixed]
+    constants = sorted(module.constant_ids, key=module.constant_ids.__getitem__)
+    return [*(name for name in constants if name not in fixed), *rung.header.pushed]
 
 
 def _from_device(module: Module, interface: Interface, settings: Settings, device: DeviceInfo) -> dict[str, int]:
@@ -94,37 +102,59 @@ def _from_device(module: Module, interface: Interface, settings: Settings, devic
     return values
 
 
+def _named(module: Module, interface: Interface, given: Mapping[int, int]) -> dict[str, int]:
+    try:
+        return interface.variables | _names(module, tuple(given.items()))
+    except BadInput as error:
+        raise Unavailable(f"these parameters are impossible: {error}") from None
+
+
+def _given(rung: Rung, module: Module, interface: Interface, chosen: Settings) -> dict[int, int]:
+    """The specialization constants by id: the problem's, those that were chosen, and those that follow from them."""
+    ids = module.constant_ids
+    if missing := rung.header.constants.keys() - ids.keys():
+        raise BadInput(f"{rung.path}: the header sets {min(missing)}, which is not a specialization constant")
+    for name, value in interface.switches.items():
+        if value and name not in ids:
+            raise Unavailable(f"has no {name} constant, so it cannot take that option")
+    given = {ids[name]: int(value) for name, value in {**interface.switches, **chosen}.items() if name in ids}
+    for name, text in rung.header.constants.items():
+        given[ids[name]] = Scope(rung.path, _named(module, interface, given))(text)
+    return given
+
+
+def scope_with(rung: Rung, module: Module, interface: Interface, parameters: Settings) -> Scope:
+    """For the header's expressions, with every parameter given. It is much quicker than `configure`."""
+    return Scope(rung.path, _named(module, interface, _given(rung, module, interface, parameters)))
+
+
 def configure(rung: Rung, module: Module, interface: Interface, settings: Settings, device: DeviceInfo) -> Launch:
     """Raises Unavailable if these settings break a constraint or a limit."""
     header, ids = rung.header, module.constant_ids
     settable = parameter_names(rung, module, interface)
     require_known(f"parameter of {rung.name}", settings, settable)
-    if missing := header.constants.keys() - ids.keys():
-        raise BadInput(f"{rung.path}: the header sets {min(missing)}, which is not a specialization constant")
-    for name, value in interface.switches.items():
-        if value and name not in ids:
-            raise Unavailable(f"has no {name} constant, so it cannot take that option")
-
-    chosen = dict(interface.switches) | _from_device(module, interface, settings, device) | dict(settings)
-    given = {ids[name]: int(value) for name, value in chosen.items() if name in ids}
+    if clash := header.pushed.keys() & {*ids, *interface.variables}:
+        raise BadInput(f"{rung.path}: {min(clash)} is under [pushed], but that name is taken")
+    chosen = _from_device(module, interface, settings, device) | dict(settings)
+    given = _given(rung, module, interface, chosen)
+    pushed: dict[str, int] = {}
 
     def names() -> dict[str, int]:
-        try:
-            return interface.variables | _names(module, tuple(given.items()))
-        except BadInput as error:
-            raise Unavailable(f"these parameters are impossible: {error}") from None
+        return _named(module, interface, given) | pushed
 
     def scope() -> Scope:
         return Scope(rung.path, names())
 
-    for name, text in header.constants.items():
-        given[ids[name]] = scope()(text)
+    for name, text in header.pushed.items():
+        pushed[name] = settings[name] if name in settings else scope()(text)
     scope().require(header.constraints)
 
     subgroup_size = chosen.get("SUBGROUP_SIZE", 0)
     count = scope()(header.passes)
     if not 1 <= count <= MAX_PASSES or (count > 1 and "PASS" not in ids):
         raise BadInput(f"{rung.path}: passes goes from 1 to {MAX_PASSES}, and past 1 needs a PASS constant")
+    if header.packs_b and count < 2:
+        raise BadInput(f"{rung.path}: packs_b needs a pass that packs, and one that multiplies")
     passes = []
     for index in reversed(range(count)):  # so that `given` ends as the first pass has it
         if "PASS" in ids:
@@ -135,14 +165,15 @@ def configure(rung: Rung, module: Module, interface: Interface, settings: Settin
     launch = Launch(
         module.code,
         tuple(reversed(passes)),
-        interface.push,
+        interface.push + struct.pack(f"{len(pushed)}I", *(value % 2**32 for value in pushed.values())),
         interface.bindings + 1,
         interface.bindings if "PhysicalStorageBufferAddresses" in module.capabilities else 0,
         subgroup_size if device.can_pin_subgroup else 0,
         scope()(header.scratch),
         tuple(min(limit, interface.max_groups or limit) for limit in device.max_grid),
-        {name: values.get(name, given.get(ids[name], module.defaults[ids[name]])) for name in settable},
+        {name: values[name] if name in values else (module.defaults | given)[ids[name]] for name in settable},
         values,
+        tuple(map(scope(), (*header.packs_b, "N", "K", header.scratch))) if header.packs_b else (),
     )
     if launch.scratch_bytes < 0:
         raise BadInput(f"{rung.path}: scratch is {launch.scratch_bytes} bytes; it cannot be negative")

@@ -11,6 +11,8 @@ from harness.runtime.vulkan import requirements
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch, configure
 
+MOST_PUSH_BYTES = 128  # what every device offers
+
 # lavapipe silently ends a thread's loops after 65535 turns in all. Half is left for other loops.
 LAVAPIPE_DEPTH = 32768
 LAVAPIPE_LIMIT = "the software driver's loop limit (lavapipe ends a thread's loops after 65535 turns in all)"
@@ -45,6 +47,10 @@ def plan_launch(rung: Rung, interface: Interface, settings: Settings, device: De
     sizes = {layout.name: layout.nbytes for layout in interface.layouts}
     requirements.require_memory(sizes | {"scratch": launch.scratch_bytes}, device)
     depth = interface.depth if rung.header.depth is None else Scope(rung.path, launch.names)(rung.header.depth)
+    if launch.push_bytes > MOST_PUSH_BYTES:
+        raise BadInput(
+            f"{rung.path}: needs {launch.push_bytes} bytes of push constants; the limit is {MOST_PUSH_BYTES}"
+        )
     if device.is_lavapipe and depth > LAVAPIPE_DEPTH:
         raise Unavailable(f"loops of over {LAVAPIPE_DEPTH} turns are refused, because of {LAVAPIPE_LIMIT}")
     return launch, f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and depth >= 1024 else ""

@@ -1,0 +1,210 @@
+"""ggml's Vulkan backend, through its C interface.
+
+It has no timestamps. So a run is timed by the wall clock, as the difference between a graph that holds the node many
+times and one that holds it once: ggml is not charged for the submit.
+"""
+
+import contextlib
+import ctypes
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cffi
+import numpy as np
+
+from harness.arrays.precision import Array, dtype_of
+from harness.errors import KernelFailure, TooLarge, Unavailable
+from harness.ops.problem import Problem
+from harness.peers._peer import Host, Offer
+from harness.runtime.job import Device, Job
+from harness.runtime.vulkan.clocks import hold_clocks
+from harness.runtime.vulkan.discovery import environment, vulkan
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.system import toolchain
+from harness.system.parallel import copy_into
+
+DECLARATIONS = """
+struct ggml_init_params { size_t mem_size; void *mem_buffer; bool no_alloc; };
+void ggml_log_set(void (*)(int, const char *, void *), void *);
+void *ggml_init(struct ggml_init_params);
+void ggml_free(void *);
+void *ggml_new_tensor_4d(void *, int type, int64_t, int64_t, int64_t, int64_t);
+void *ggml_mul_mat(void *, void *, void *);
+void *ggml_flash_attn_ext(void *, void *q, void *k, void *v, void *mask, float scale, float, float);
+void ggml_mul_mat_set_prec(void *, int), ggml_flash_attn_ext_set_prec(void *, int);
+void *ggml_new_graph_custom(void *, size_t, bool);
+void ggml_graph_clear(void *), ggml_build_forward_expand(void *, void *), ggml_graph_add_node(void *, void *);
+bool ggml_backend_supports_op(void *, void *);
+void *ggml_backend_alloc_ctx_tensors(void *, void *);
+void ggml_backend_buffer_free(void *);
+void ggml_backend_tensor_set(void *, void *, size_t, size_t), ggml_backend_tensor_get(void *, void *, size_t, size_t);
+int ggml_backend_graph_compute(void *, void *);
+void *ggml_backend_vk_init(size_t);
+"""
+TYPES = {"f32": 0, "f16": 1, "bf16": 30}
+F32_SUMS = 10  # GGML_PREC_F32
+LIBRARY = "lib/libggml-vulkan.so.0"
+CONTEXT_BYTES, MOST_NODES, FEWEST_NODES = 1 << 20, 256, 4
+TRIAL_SECONDS = 0.02
+
+_ffi = cffi.FFI()
+_ffi.cdef(DECLARATIONS)
+_silent = _ffi.callback("void(int, const char *, void *)", lambda *_: None)
+
+
+def fetch() -> None:
+    try:
+        toolchain.provide("ggml", LIBRARY)
+    except Unavailable as error:  # its rows are then skipped
+        logging.getLogger("harness").warning("%s", error)
+
+
+@functools.cache
+def _open(device: int) -> tuple[Any, Any]:
+    """The library, and its backend on that device. It looks for devices once, so a process gets only one."""
+    ctypes.CDLL(toolchain.vulkan_loader())
+    try:
+        library: Any = _ffi.dlopen(str(toolchain.provide("ggml", LIBRARY)))
+    except OSError as error:
+        raise Unavailable(f"cannot load ggml: {error}") from None
+    library.ggml_log_set(_silent, _ffi.NULL)
+    with environment({**vulkan().variables, "GGML_VK_VISIBLE_DEVICES": str(device)}):
+        return library, library.ggml_backend_vk_init(0)
+
+
+class Graph:
+    """One node, with its inputs on the device."""
+
+    def __init__(self, device: int) -> None:
+        self.ggml, self._backend = _open(device)
+        self.context = self.ggml.ggml_init((CONTEXT_BYTES, _ffi.NULL, True))
+        self._graph = self.ggml.ggml_new_graph_custom(self.context, 2 * MOST_NODES, False)
+        self._inputs: list[tuple[Any, Array]] = []
+        self._buffer = self._node = _ffi.NULL
+        self.nothing = _ffi.NULL
+
+    def input(self, values: Array, element: str, length: int | None = None) -> Any:
+        """A tensor of up to four axes. With `length`, zeros extend the last."""
+        dense = np.zeros((*values.shape[:-1], length or values.shape[-1]), dtype_of(element))
+        copy_into(dense[..., : values.shape[-1]], values)
+        tensor = self.ggml.ggml_new_tensor_4d(self.context, TYPES[element], *(*dense.shape[::-1], 1, 1, 1)[:4])
+        self._inputs.append((tensor, dense))
+        return tensor
+
+    def finish(self, node: Any) -> None:
+        if not self.ggml.ggml_backend_supports_op(self._backend, node):
+            raise Unavailable("ggml has no kernel for this on this device")
+        self._node, self._buffer = node, self.ggml.ggml_backend_alloc_ctx_tensors(self.context, self._backend)
+        if not self._buffer:
+            raise TooLarge("ggml is out of device memory")
+        self.upload()
+
+    def upload(self) -> None:
+        for tensor, values in self._inputs:
+            self.ggml.ggml_backend_tensor_set(tensor, _ffi.cast("void *", values.ctypes.data), 0, values.nbytes)
+
+    def fill_result(self, cells: int, value: float) -> None:
+        values = np.full(cells, value, np.float32)
+        self.ggml.ggml_backend_tensor_set(self._node, _ffi.from_buffer(values), 0, values.nbytes)
+
+    def result(self, cells: int) -> Array:
+        values = np.empty(cells, np.float32)
+        self.ggml.ggml_backend_tensor_get(self._node, _ffi.from_buffer(values), 0, values.nbytes)
+        return values
+
+    def run(self, nodes: int = 1) -> float:
+        """Its wall time."""
+        self.ggml.ggml_graph_clear(self._graph)
+        self.ggml.ggml_build_forward_expand(self._graph, self._node)
+        for _ in range(nodes - 1):
+            self.ggml.ggml_graph_add_node(self._graph, self._node)
+        start = time.perf_counter()
+        if status := self.ggml.ggml_backend_graph_compute(self._backend, self._graph):
+            raise KernelFailure(f"ggml returned status {status}")
+        return time.perf_counter() - start
+
+    def seconds(self, repeats: int) -> float:
+        extra = min(max(repeats, FEWEST_NODES), MOST_NODES)
+        short, long = self.run(), self.run(1 + extra)
+        return (long - short) / extra if long > 1.5 * short else long / (1 + extra)  # or else noise hid it
+
+    def close(self) -> None:
+        self.ggml.ggml_backend_buffer_free(self._buffer)
+        self.ggml.ggml_free(self.context)
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to put a problem to ggml."""
+
+    name: str
+    build: Callable[[Graph, Sequence[Array]], Any]  # takes the values of each buffer, and gives the node
+    arranged: Callable[[Array], Array]  # the node's cells, in the output's shape
+
+
+class GgmlJob:
+    """Operands are put into ggml's layout before the clock starts."""
+
+    def __init__(self, problem: Problem, buffers: Sequence[Array], form: Form, graph: Graph) -> None:
+        self._layout, self._output = problem.layouts[problem.output], problem.output
+        self._buffers, self._form, self._graph = list(buffers), form, graph
+        self._cells = self._layout.value_bytes // self._layout.itemsize
+
+    def write(self, index: int, data: Array) -> None:
+        if index == self._output:
+            self._graph.fill_result(self._cells, float(self._layout.view(data)[0, 0, 0]))
+        elif index == 0:  # all at once
+            self._graph.upload()
+
+    def read(self, index: int) -> Array:
+        if index != self._output:
+            return self._buffers[index]
+        data = self._buffers[index].copy()
+        copy_into(self._layout.view(data), self._form.arranged(self._graph.result(self._cells)))
+        return data
+
+    def run(self) -> None:
+        self._graph.run()
+
+    def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
+        if cold:
+            raise Unavailable("cannot flush the caches between ggml's nodes")
+        return [self._graph.seconds(repeats) for _ in range(samples)]
+
+    def resources(self) -> Mapping[str, int | str]:
+        return {"form": self._form.name}
+
+    def profile(self) -> Mapping[str, float]:
+        return {}
+
+
+def _trial(graph: Graph) -> float:
+    graph.run()  # which compiles
+    repeats = round(TRIAL_SECONDS / 4 / graph.run())
+    return sorted(graph.seconds(repeats) for _ in range(3))[1]
+
+
+@contextlib.contextmanager
+def _fastest(problem: Problem, gpu: DeviceInfo, forms: Sequence[Form], buffers: Sequence[Array]) -> Iterator[Job]:
+    hold_clocks(gpu)
+    given = [layout.view(buffer) for layout, buffer in zip(problem.layouts, buffers, strict=True)]
+    with contextlib.ExitStack() as stack:
+        built = [(form, stack.enter_context(contextlib.closing(Graph(gpu.index)))) for form in forms]
+        for form, graph in built:
+            graph.finish(form.build(graph, given))
+        yield GgmlJob(problem, buffers, *(min(built, key=lambda pair: _trial(pair[1])) if built[1:] else built[0]))
+
+
+def ggml_offer(problem: Problem, host: Host, forms: Sequence[Form]) -> Offer:
+    """It runs the form that is fastest in a short trial."""
+    gpu = host.gpu
+    if not toolchain.is_provided("ggml", LIBRARY):
+        raise Unavailable("is fetched from conda-forge when it is named, as in `bench ggml`")
+    if not problem.flops:
+        raise Unavailable("takes no empty problem")
+    device = Device(gpu.name, gpu.device.kind, f"{gpu.driver}, llama.cpp {toolchain.GGML_BUILD}")
+    return Offer(device, "ggml", functools.partial(_fastest, problem, gpu, forms))

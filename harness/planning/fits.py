@@ -1,0 +1,2 @@
+def ranking(problem, device, folders):
+    return []

@@ -1,0 +1,316 @@
+#version 460
+// A small or skinny C has too few large tiles to keep every core busy, and little arithmetic to cover a load. So
+// here the tiles are small and deep, and K is shared out twice: between the subgroups of a workgroup, as in
+// `coopmat_gemv`, and between workgroups, as in `split_k`. The price is more traffic for each operation, and with
+// several slices a second pass.
+/* toml
+summary = "Matrix units for a small or skinny C: K is shared between subgroups, and between workgroups"
+types = ["f16", "bf16", "int8"]
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+passes = "min(SLICES, 2)"
+grid = ["ceil_div(M * ceil_div(N, 4), THREADS // TEAM if SLICES > TEAM else THREADS) if PASS else ceil_div(N, BN)",
+        "1 if PASS else ceil_div(M, BM)", "BATCH if PASS else BATCH * SLICES"]
+scratch = "16 * BATCH * SLICES * M * ceil_div(N, 4) if SLICES > 1 else 0"
+constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "WM * WN <= 128 * SUBGROUP_SIZE", "BM <= 4 * SUBGROUP_SIZE",
+               "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0", "BM * BK % (CHUNK * THREADS) == 0",
+               "BN * BK % (CHUNK * THREADS) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0", "THREADS % TEAM == 0",
+               "0 < AHEAD <= 4", "0 < SIDES <= 2", "0 < SLICES <= max(ceil_div(K, BK), 1)"]
+fallbacks = [{ SIDES = 1 }, { BM = 32, BN = 16, WM = 16, WN = 16, STEPS = 1 }]
+auto = "M * N * BATCH < 2048 * 1024 and min(M, N) > 16"
+variants = [
+    { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 4, AHEAD = 3, SIDES = 2 },
+    { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 8, AHEAD = 2, SIDES = 1 },
+    { BM = 32, BN = 32, WM = 32, WN = 32, STEPS = 1, SHARERS = 8, AHEAD = 2, SIDES = 2 },
+    { BM = 32, BN = 32, WM = 32, WN = 32, STEPS = 1, SHARERS = 4, AHEAD = 2, SIDES = 2 },
+    { BM = 64, BN = 16, WM = 32, WN = 16, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
+    { BM = 16, BN = 64, WM = 16, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
+    { BM = 128, BN = 16, WM = 32, WN = 16, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
+    { BM = 16, BN = 128, WM = 16, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
+    { BM = 64, BN = 32, WM = 32, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
+    { BM = 32, BN = 64, WM = 32, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
+    { BM = 128, BN = 32, WM = 32, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
+    { BM = 32, BN = 128, WM = 32, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
+    { BM = 64, BN = 64, WM = 32, WN = 32, STEPS = 2, SHARERS = 2, AHEAD = 2, SIDES = 2 },
+    { BM = 64, BN = 64, WM = 32, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
+    { BM = 64, BN = 64, WM = 64, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
+    { BM = 128, BN = 64, WM = 64, WN = 32, STEPS = 2, SHARERS = 2, AHEAD = 2, SIDES = 1 },
+    { BM = 64, BN = 128, WM = 64, WN = 32, STEPS = 2, SHARERS = 2, AHEAD = 2, SIDES = 1 },
+    { BM = 128, BN = 64, WM = 64, WN = 32, STEPS = 2, SHARERS = 1, AHEAD = 2, SIDES = 2 },
+    { BM = 64, BN = 128, WM = 64, WN = 32, STEPS = 2, SHARERS = 1, AHEAD = 2, SIDES = 2 },
+    { BM = 128, BN = 128, WM = 64, WN = 64, STEPS = 2, SHARERS = 1, AHEAD = 1, SIDES = 2 },
+    { BM = 128, BN = 128, WM = 64, WN = 32, STEPS = 2, SHARERS = 1, AHEAD = 2, SIDES = 2 },
+    { BM = 128, BN = 128, WM = 64, WN = 64, STEPS = 2, SHARERS = 2, AHEAD = 1, SIDES = 1 },
+]
+
+[constants]
+CHUNK = "16 // INPUT_BYTES"
+
+[pushed]
+SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(M, BM) * ceil_div(N, BN), 1), K // 1024, K // max(2 * min(M, N), 1)))"
+
+[tune]
+BM = [16, 32, 64, 128]
+BN = [16, 32, 64, 128]
+WM = [16, 32, 64]
+WN = [16, 32, 64]
+STEPS = [1, 2, 4]
+SHARERS = [1, 2, 4, 8]
+AHEAD = [1, 2, 3]
+SIDES = [1, 2]
+GROUPS = [1, 132, 264, 528]
+*/
+#extension GL_EXT_bfloat16 : enable
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#ifndef INPUT // the harness defines both for --dtype
+#define INPUT float16_t
+#define SUM float
+#endif
+#ifdef DTYPE_int8
+#define Quad ivec4
+#else
+#define Quad vec4
+#endif
+#ifdef DTYPE_bf16
+#define NarrowQuad bf16vec4
+#else
+#define NarrowQuad f16vec4
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const bool TRANS_A = false;
+layout(constant_id = 3) const bool TRANS_B = false;
+layout(constant_id = 4) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 5) const uint CN = 16;
+layout(constant_id = 6) const uint CK = 16;
+layout(constant_id = 7) const uint BM = 64;       // a workgroup computes BM x BN cells,
+layout(constant_id = 8) const uint BN = 64;
+layout(constant_id = 9) const uint STEPS = 2;     // a subgroup takes STEPS * CK terms of each tile,
+layout(constant_id = 10) const uint WM = 32;      // for WM x WN of the cells,
+layout(constant_id = 11) const uint WN = 32;
+layout(constant_id = 12) const uint SHARERS = 2;  // and this many subgroups share the same cells
+layout(constant_id = 13) const uint AHEAD = 2;    // tiles on their way at once
+layout(constant_id = 14) const uint CHUNK = 8;    // elements in a uvec4
+layout(constant_id = 15) const uint SIDES = 2;    // tiles in shared memory: a second saves a barrier
+layout(constant_id = 16) const uint GROUPS = 264; // by default, K is cut until there are about this many workgroups
+layout(constant_id = 17) const uint TEAM = 16;    // threads that share the slices of a quad, if there are more than that
+const uint RELU = 1, GELU = 2;
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const uint ACTIVATION = 0;
+layout(constant_id = 23) const uint PASS = 0;
+layout(constant_id = 24) const bool NARROW = false; // C has the input type
+const uint SUBGROUPS = (BM / WM) * (BN / WN) * SHARERS, THREADS = SUBGROUPS * SUBGROUP_SIZE, BK = SHARERS * STEPS * CK;
+
+// Tiles keep the order that they have in global memory: ROWS stored rows of WIDTH chunks, and one of padding.
+const uint ROWS_A = TRANS_A ? BK : BM, WIDTH_A = (TRANS_A ? BM : BK) / CHUNK, PITCH_A = WIDTH_A + 1;
+const uint ROWS_B = TRANS_B ? BN : BK, WIDTH_B = (TRANS_B ? BK : BN) / CHUNK, PITCH_B = WIDTH_B + 1;
+const uint CHUNKS_A = ROWS_A * WIDTH_A / THREADS, CHUNKS_B = ROWS_B * WIDTH_B / THREADS; // what one thread copies
+
+layout(binding = 0) readonly buffer BufferA { uvec4 A[]; };
+layout(binding = 1) readonly buffer BufferB { uvec4 B[]; };
+layout(binding = 2) buffer BufferC { Quad C[]; };
+layout(binding = 2) buffer BufferNarrowC { NarrowQuad narrowC[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;               // where this dispatch starts, when a large grid is split
+    uint M, N, K;                   // C is M x N, and each cell sums K terms
+    uint lda, ldb, ldc;             // elements from one stored row to the next
+    uint strideA, strideB, strideC; // elements from one matrix of a batch to the next
+    SUM alpha, beta;
+    uint SLICES; // pushed, so that one pipeline serves every shape
+};
+layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
+layout(binding = 4) buffer Scratch { Quad slices[]; }; // [batch][slice][row][quad]
+
+#define FragmentA coopmat<INPUT, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<INPUT, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<SUM, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+const int ORDER_A = TRANS_A ? BY_COLUMNS : BY_ROWS, ORDER_B = TRANS_B ? BY_COLUMNS : BY_ROWS;
+
+// Shared memory holds the tiles, and at the end a patch of CM x WN cells of C for each subgroup.
+const uint PITCH_C = WN / 4 + 2, PATCH = CM * PITCH_C, PATCHES = SUBGROUPS * PATCH;
+const uint TILE_A = 0, TILE_B = ROWS_A * PITCH_A, SIDE = TILE_B + ROWS_B * PITCH_B;
+shared uvec4 tiles[PASS == 1 ? 1 : SIDES * SIDE > PATCHES ? SIDES * SIDE : PATCHES];
+shared Quad totals[PASS == 1 ? THREADS : 1];
+
+#ifdef DTYPE_int8
+Quad asSums(uvec4 bits) { return ivec4(bits); }
+Quad finish(Quad cells, uint col) { return cells; }
+#else
+Quad asSums(uvec4 bits) { return uintBitsToFloat(bits); }
+
+vec4 finish(vec4 cells, uint col) {
+    if (BIAS) cells += bias[col / 4];
+    if (ACTIVATION == RELU) return mix(cells, vec4(0), lessThan(cells, vec4(0))); // max() would lose a NaN
+    if (ACTIVATION == GELU) { // the tanh form, written with exp
+        vec4 twice = 1.5957691216 * (cells + 0.044715 * cells * cells * cells);
+        return cells / (1 + exp(min(-twice, 80)));
+    }
+    return cells;
+}
+#endif
+
+void storeC(uint batch, uint row, uint col, Quad sums) {
+    if (row >= M || col >= N) return;
+    uint quad = batch * (strideC / 4) + row * (ldc / 4) + col / 4;
+    Quad cells = alpha * sums;
+    if (!NARROW && beta != 0) cells += beta * C[quad]; // C may hold NaN, and 0 * NaN is NaN
+    cells = finish(cells, col);
+    if (col + 4 <= N) {
+        if (NARROW) narrowC[quad] = NarrowQuad(cells);
+        else C[quad] = cells;
+    } else {
+        [[unroll]] for (uint e = 0; e < 3; e++) {
+            if (col + e < N && NARROW) narrowC[quad][e] = NarrowQuad(cells)[e];
+            if (col + e < N && !NARROW) C[quad][e] = cells[e];
+        }
+    }
+}
+
+uint quadsInRow() { return (N + 3) / 4; }
+
+void storeSlice(uint batch, uint slice, uint row, uint col, Quad sums) {
+    if (SLICES == 1) storeC(batch, row, col, sums);
+    else if (row < M && col < N) slices[((batch * SLICES + slice) * M + row) * quadsInRow() + col / 4] = sums;
+}
+
+// The second pass. With many slices, a team of threads shares those of one quad.
+void addSlices(uint batch, uint group) {
+    uint team = SLICES > TEAM ? TEAM : 1, width = THREADS / team, quads = M * quadsInRow();
+    uint thread = gl_LocalInvocationIndex, member = thread / width, quad = group * width + thread % width;
+    Quad total = Quad(0);
+    if (quad < quads)
+        for (uint slice = member; slice < SLICES; slice += team) total += slices[(batch * SLICES + slice) * quads + quad];
+    if (team > 1) {
+        totals[thread] = total;
+        barrier();
+        if (member == 0) [[unroll]] for (uint other = 1; other < TEAM; other++) total += totals[thread + other * width];
+    }
+    if (member == 0 && quad < quads) storeC(batch, quad / quadsInRow(), quad % quadsInRow() * 4, total);
+}
+
+// The i-th chunk that this thread copies, as (stored row, chunk in it). Eight lanes write at once. Where rows
+// are narrower than that, they take rows a width apart, which the padding puts into different banks.
+uvec2 own(uint i, uint width) {
+    uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / width;
+    if (width == 2 || width == 4) row = row / 8 * 8 + row % (8 / width) * width + row / (8 / width) % width;
+    return uvec2(row, chunk % width);
+}
+
+// The next tiles, on their way from global to shared memory, and where each of their chunks comes from.
+uvec4 nextA[AHEAD][CHUNKS_A], nextB[AHEAD][CHUNKS_B];
+uint fromA[CHUNKS_A], fromB[CHUNKS_B];
+
+// A row or column past the edge reads the last one again. Its sums are never stored, so it needs no test.
+uint offset(uvec2 at, bool alongK, uint line0, uint lines, uint pitch) {
+    uint line = min(line0 + (alongK ? at.x : at.y * CHUNK), lines - 1);
+    return alongK ? line * pitch + at.y : at.x * pitch + line / CHUNK;
+}
+
+void startTiles(uint batch, uint row0, uint col0) {
+    [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
+        fromA[i] = batch * (strideA / CHUNK) + offset(own(i, WIDTH_A), !TRANS_A, row0, M, lda / CHUNK);
+    [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
+        fromB[i] = batch * (strideB / CHUNK) + offset(own(i, WIDTH_B), TRANS_B, col0, N, ldb / CHUNK);
+}
+
+// Whether a chunk of the tile at k0 starts before the last term. Stored rows are padded with zeros to whole chunks.
+bool hasTerms(uvec2 at, bool alongK, uint k0) { return k0 + (alongK ? at.y * CHUNK : at.x) < K; }
+
+void fetchTiles(uint slot, uint k0, bool ragged) {
+    uint onA = TRANS_A ? k0 * (lda / CHUNK) : k0 / CHUNK, onB = TRANS_B ? k0 / CHUNK : k0 * (ldb / CHUNK);
+    [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
+        nextA[slot][i] = !ragged || hasTerms(own(i, WIDTH_A), !TRANS_A, k0) ? A[fromA[i] + onA] : uvec4(0);
+    [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
+        nextB[slot][i] = !ragged || hasTerms(own(i, WIDTH_B), TRANS_B, k0) ? B[fromB[i] + onB] : uvec4(0);
+}
+
+void stageTiles(uint slot, uint side) {
+    [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
+        tiles[side + TILE_A + own(i, WIDTH_A).x * PITCH_A + own(i, WIDTH_A).y] = nextA[slot][i];
+    [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
+        tiles[side + TILE_B + own(i, WIDTH_B).x * PITCH_B + own(i, WIDTH_B).y] = nextB[slot][i];
+}
+
+uint x, y, sharer; // this subgroup's first column and row inside the tile, and its place among those that share them
+FragmentC sums[WM / CM][WN / CN];
+
+void multiply(uint side) {
+    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+        uint k = (sharer * STEPS + step) * CK;
+        FragmentB b[WN / CN];
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) {
+            uint col = x + j * CN, first = TRANS_B ? col * PITCH_B + k / CHUNK : k * PITCH_B + col / CHUNK;
+            coopMatLoad(b[j], tiles, side + TILE_B + first, PITCH_B, ORDER_B);
+        }
+        [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+            uint row = y + i * CM, first = TRANS_A ? k * PITCH_A + row / CHUNK : row * PITCH_A + k / CHUNK;
+            FragmentA a;
+            coopMatLoad(a, tiles, side + TILE_A + first, PITCH_A, ORDER_A);
+            [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+        }
+    }
+}
+
+// `count` tiles from number `first`. The last of them, which may be ragged, goes first, so the loop needs no tests.
+void addTiles(uint first, uint count) {
+    fetchTiles(0, (first + count - 1) * BK, true);
+    [[unroll]] for (uint slot = 1; slot < AHEAD; slot++)
+        if (slot < count) fetchTiles(slot, (first + slot - 1) * BK, false);
+    [[dont_unroll]] for (uint done = 0; done < count; done += AHEAD)
+        [[unroll]] for (uint slot = 0; slot < AHEAD; slot++)
+            if (done + slot < count) {
+                uint side = (done + slot) % SIDES * SIDE, later = done + slot + AHEAD;
+                if (SIDES == 1) barrier(); // nobody reads the old tiles any more
+                stageTiles(slot, side);
+                if (later < count) fetchTiles(slot, (first + later - 1) * BK, false);
+                barrier(); // the new ones are whole
+                multiply(side);
+            }
+}
+
+// The sharers' sums meet in shared memory, a row of fragments at a time, and leave as quads.
+void storeSums(uint batch, uint slice, uint row0, uint col0) {
+    uint patches = (gl_SubgroupID - sharer) * PATCH, thread = sharer * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    [[unroll]] for (uint i = 0; i < WM / CM; i++) {
+        if (i == 0 || SHARERS > 1) barrier();
+        else subgroupBarrier();
+        [[unroll]] for (uint j = 0; j < WN / CN; j++)
+            coopMatStore(sums[i][j], tiles, gl_SubgroupID * PATCH + j * (CN / 4), PITCH_C, BY_ROWS);
+        if (SHARERS > 1) barrier();
+        else subgroupBarrier();
+        for (uint q = thread; q < CM * WN / 4; q += SHARERS * SUBGROUP_SIZE) {
+            uint row = q / (WN / 4), quad = q % (WN / 4);
+            Quad total = Quad(0);
+            [[unroll]] for (uint each = 0; each < SHARERS; each++) total += asSums(tiles[patches + each * PATCH + row * PITCH_C + quad]);
+            storeSlice(batch, slice, row0 + i * CM + row, col0 + quad * 4, total);
+        }
+    }
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    if (PASS == 1) {
+        addSlices(group.z, group.x);
+        return;
+    }
+    sharer = gl_SubgroupID % SHARERS;
+    x = gl_SubgroupID / SHARERS % (BN / WN) * WN;
+    y = gl_SubgroupID / SHARERS / (BN / WN) * WM;
+
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = FragmentC(0);
+
+    // Slices share the tiles along K evenly.
+    uint batch = group.z / SLICES, slice = group.z % SLICES, tilesAlongK = (K + BK - 1) / BK;
+    uint each = tilesAlongK / SLICES, spare = tilesAlongK % SLICES;
+    startTiles(batch, group.y * BM, group.x * BN);
+    if (K > 0) addTiles(slice * each + min(slice, spare), each + (slice < spare ? 1 : 0));
+    storeSums(batch, slice, group.y * BM + y, group.x * BN + x);
+}
