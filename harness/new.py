@@ -21,7 +21,7 @@ def configure(parser: Parser) -> None:
 def run(args: Arguments) -> int:
     base = catalog.find(args.base)
     if base.path is None:
-        raise BadInput(f"{base.name} is a library, and has no file to start from")
+        raise BadInput(f"{base.name} is not a shader or a C rung, and has no file to start from")
     path = user_path(args.name)
     if not path.name.strip(". ") or args.name.endswith("/"):
         raise BadInput(f"{args.name!r} is not a name for a file")

@@ -1,22 +1,34 @@
-"""Search a rung's tuning space for one problem, and store the winner for problems like it."""
+"""Search a rung's tuning space for one problem, and store the winner for problems like it.
 
+`tune auto`, with no sizes, fits the choice of "auto" to this device.
+"""
+
+import dataclasses
 import math
 import sys
 import time
 from collections.abc import Sequence
 
+from harness.arrays.precision import Precision
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
+from harness.errors import BadInput
 from harness.measure.sweep import Sweep
-from harness.planning import catalog
+from harness.ops import op_named
+from harness.planning import catalog, fits
+from harness.planning.machine import Machine
 from harness.results.summary import speed, unit_of
-from harness.rungs.header import Settings
+from harness.rungs.header import DEFAULT_OP, Settings
+from harness.rungs.rung import Rung
 from harness.system.text import duration, printable, rate
+from harness.tuning.sampling import Sampler
 from harness.tuning.trials import Trials
+
+FITTED_BY_DEFAULT = ("f32", "f16")
 
 
 def configure(parser: Parser) -> None:
-    options.add_one_problem(parser)
+    options.add_one_problem(parser, default=[])
     parser.add_argument(
         "--budget", type=options.positive, default=60.0, metavar="SECONDS", help="of search (default: 60)"
     )
@@ -34,17 +46,58 @@ def _text(settings: Settings) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
 
 
+def _print_rejected(settings: Settings, reason: str) -> None:
+    print(printable(f"rejected {_text(settings)}: {reason}"), file=sys.stderr)
+
+
+def _fit(args: Arguments, machine: Machine, precision: Precision) -> dict[str, object]:
+    from harness.tuning.fitting import fit_of  # SciPy is slow to import
+
+    sampler, samples = Sampler(machine, precision, args.timeout), []
+    with output.progress_bar(round(args.budget)) as show:
+        show(0, f"s, compiling and checking the variants for {precision.name}")
+        sampler.admit_variants(_print_rejected)
+        cores, start = sampler.count_cores(), time.monotonic()
+        for batch in sampler.samples(cores, args.budget):
+            samples += batch
+            show(min(time.monotonic() - start, args.budget), f"s, {len(samples)} launches timed")
+        show(args.budget, "s, fitting")
+        fit = fit_of(samples, sampler.variants, cores, machine.gpu)
+    path = fits.save(args.results, fit)
+    if not args.json:
+        output.say(
+            f"{fit.dtype} on {fit.device}, with {fit.cores} cores: {len(fit.variants)} variants, fitted on "
+            f"{fit.shapes} shapes; the median prediction is off by {fit.error:.0%}. Saved in {path}"
+        )
+    return dataclasses.asdict(fit) | {"path": str(path)}
+
+
+def _fit_auto(args: Arguments, rung: Rung, machine: Machine) -> int:
+    op = op_named(rung.op)
+    if rung.op != DEFAULT_OP:
+        raise BadInput(f"auto has a model only for {DEFAULT_OP}; tune the rungs of {rung.op} by name")
+    if args.sizes or args.cold or options.problem_options(args, op):
+        raise BadInput("tune auto draws its own shapes; give it no sizes, options of the op or --cold")
+    types = [rung.precision(args.dtype)] if args.dtype else [rung.precision(name) for name in FITTED_BY_DEFAULT]
+    fitted = [_fit(args, machine, precision) for precision in types]
+    if args.json:
+        output.print_json(fitted)
+    return 0
+
+
 def run(args: Arguments) -> int:
+    rung, machine = catalog.find(args.rung), options.machine(args)
+    if rung.is_auto:
+        return _fit_auto(args, rung, machine)
     from harness.tuning.tuner import Attempt, Tuner  # Optuna is slow to import
 
-    rung, machine = catalog.find(args.rung), options.machine(args)
     trials = Trials(
         rung=rung, problem=options.one_problem(args, rung), machine=machine, cold=args.cold, timeout=args.timeout
     )
     sweep = Sweep(machine=machine, max_seconds=args.max_seconds)
 
     def rejected(attempt: Attempt) -> None:
-        print(printable(f"rejected {_text(attempt.settings)}: {attempt.reason}"), file=sys.stderr)
+        _print_rejected(attempt.settings, attempt.reason)
 
     tuner = Tuner(trials, args.restart)
     sweep.require_admitted(sweep.task(rung, trials.problem, {}))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.api.arrays import empty, resident_of
-from harness.api.recording import THIS_THREAD, Recording
+from harness.api.recording import THIS_THREAD, PackingStep, Recording
 from harness.api.resident import require_ready, turn
 from harness.arrays.layout import Layout
 from harness.arrays.precision import dtype_of
@@ -26,6 +26,7 @@ class Graph:
         self._recording: Recording | None = None
         self._executor: Executor | None = None
         self._program: Program | None = None
+        self._packings: list[PackingStep] = []
         self._is_complete = False
         self._has_run = False
 
@@ -47,6 +48,7 @@ class Graph:
             return
         if recording.context:
             with turn(recording.context):
+                self._packings = recording.take_packings()
                 self._executor = Executor(recording.context, recording.steps, list(recording.buffers))
                 self._program = self._executor.program(recording.steps)
         self._is_complete = True
@@ -75,11 +77,23 @@ class Graph:
                 memory.awaits_graph = False
             self._has_run = True
 
+    def _prepare(self, executor: Executor) -> None:
+        """Packs the weights that have changed, and notes what the run will change."""
+        assert self._recording
+        for step, source, packing in self._packings:
+            if packing.version != source.version:
+                executor.record(executor.context.stream.next_command(), [step])
+                executor.context.stream.submit()
+                packing.version = source.version
+        for allocation in self._recording.written:
+            allocation.version += 1
+
     def run(self) -> None:
         """Runs the recorded calls on what their arrays hold now, and waits for the end."""
         self._start()
         if self._executor and self._program:
             with self._executor.context:
+                self._prepare(self._executor)
                 self._program.run()
 
     def profile(self) -> dict[str, float]:
@@ -88,6 +102,7 @@ class Graph:
         if not self._executor:
             return {}
         with self._executor.context:
+            self._prepare(self._executor)
             return self._executor.profile()
 
 
@@ -106,4 +121,5 @@ def traced(
         THIS_THREAD.recording = None
     sizes = [allocation.nbytes for allocation in recording.buffers]
     requirements.require_memory({f"buffer {index}": size for index, size in enumerate(sizes)}, device)
-    return Schedule(device.index, tuple(recording.steps), tuple(sizes[len(layouts) :]))
+    packings = tuple(each.step for each in recording.take_packings())
+    return Schedule(device.index, tuple(recording.steps), tuple(sizes[len(layouts) :]), packings)

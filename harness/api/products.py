@@ -18,19 +18,26 @@ class _Matrix(NamedTuple):
     shape: Shape
     element: str
     transposed: bool
+    is_kept: bool = False  # it was put on the device to stay, and is not the result of a call
 
 
 def _described(name: str, array: Operand) -> _Matrix:
     if isinstance(array, DeviceArray):
-        view = resident_of(array).view
-        return _Matrix(view.shape, view.element, view.is_transposed)
+        memory, view = resident_of(array)
+        return _Matrix(view.shape, view.element, view.is_transposed, not memory.allocation.reusable)
     by_columns = array.ndim > 1 and abs(array.strides[-2]) == array.itemsize != abs(array.strides[-1])
     return _Matrix(array.shape, element(name, array), by_columns and min(array.shape[-2:]) > 1)
 
 
 @functools.lru_cache(maxsize=1024)
 def _problem(
-    a: _Matrix, b: _Matrix, alpha: float = 1.0, beta: float = 0.0, bias: bool = False, activation: str = "none"
+    a: _Matrix,
+    b: _Matrix,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: bool = False,
+    activation: str = "none",
+    f16_sums: bool = False,
 ) -> Gemm:
     for name, matrix in (("a", a), ("b", b)):
         if len(matrix.shape) not in (2, 3):
@@ -43,7 +50,14 @@ def _problem(
         raise ValueError(f"a is a batch of {count_a}, and b of {count_b}; they must be equal, or one must be 1")
     batch = count_b if count_a == 1 else count_a
     layout = {"trans_a": a.transposed, "trans_b": b.transposed, "batch": batch, "shared_b": count_b == 1 != batch}
-    epilogue = {"alpha": alpha, "beta": beta, "bias": bias, "activation": activation}
+    epilogue = {
+        "alpha": alpha,
+        "beta": beta,
+        "bias": bias,
+        "activation": activation,
+        "f16_sums": f16_sums,
+        "constant_b": b.is_kept,
+    }
     problem: Gemm = op_named(Gemm.op).create((m, n, k), precision_for(a=a.element, b=b.element), layout | epilogue)
     return problem
 
@@ -64,6 +78,7 @@ def gemm(
     rung: RungName = "auto",
     bias: ArrayLike | None = None,
     activation: str | None = "none",
+    f16_sums: bool = False,
     device: DeviceName = None,
     out: Operand | None = None,
     parameters: Parameters = None,
@@ -75,7 +90,8 @@ def gemm(
 
     `rung` is a name, a path to a rung's file, or "auto". A named rung rounds its inputs to its own type if
     it does not take theirs; "auto" never loses precision. The result has the type of the sums: float64
-    from float64, int32 from 8-bit integers, and otherwise float32.
+    from float64, int32 from 8-bit integers, and otherwise float32. `f16_sums` lets float16
+    inputs be summed in float16 on the way, which some cards do at twice the rate.
 
     With a DeviceArray among the arguments, the result is one. `out` takes the result in place of a new array, and
     may have another float type. `parameters` sets the rung's constants, as `--set` does.
@@ -86,7 +102,12 @@ def gemm(
     left, right = operand("a", a), operand("b", b)
     scalars = real("alpha", alpha), real("beta", beta)
     problem = _problem(
-        _described("a", left), _described("b", right), *scalars, bias is not None, activation_named(activation)
+        _described("a", left),
+        _described("b", right),
+        *scalars,
+        bias is not None,
+        activation_named(activation),
+        bool(f16_sums),
     )
     plane, precision = problem.shape[:2], problem.precision
     shape = (problem.batch, *plane) if 3 in (left.ndim, right.ndim) else plane

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +15,21 @@ from harness.runtime.vulkan.executor import Binding, Step
 from harness.runtime.vulkan.launch import Launch
 
 
+class Packing:
+    """A matrix as a rung has packed it."""
+
+    def __init__(self, form: Hashable, allocation: Allocation) -> None:
+        self.form, self.allocation = form, allocation
+        self.version = -1  # of the matrix's memory, when it was last packed
+
+
 class ArrayMemory:
     """It lives as long as an array or any view of it."""
 
     def __init__(self, allocation: Allocation) -> None:
         self.allocation = allocation
         self.awaits_graph = False  # it holds a result of a graph that has not run
+        self.packings: dict[View, Packing] = {}
 
 
 class Resident(NamedTuple):
@@ -41,9 +50,22 @@ class Resident(NamedTuple):
         view = reshaped(self.view, shape)
         return Resident(self.memory, view) if view else None
 
+    def packing_for(self, launch: Launch) -> Packing:
+        """A view keeps only the form that it was last asked for."""
+        form, packings = (launch.spirv, launch.packs_b), self.memory.packings
+        if self.view not in packings or packings[self.view].form != form:
+            packings[self.view] = Packing(form, Allocation(self.context, launch.scratch_bytes, reusable=False))
+        return packings[self.view]
+
     def overlaps(self, other: "Resident") -> bool:
         mine, theirs = self.view.span, other.view.span
         return self.memory is other.memory and mine.start < theirs.stop and theirs.start < mine.stop
+
+
+class PackingStep(NamedTuple):
+    step: Step
+    source: Allocation
+    packing: Packing
 
 
 class Recording:
@@ -54,6 +76,8 @@ class Recording:
         self.step_name = ""
         self.buffers: dict[Allocation, int] = {}  # with the number that steps know each by
         self.awaited: set[ArrayMemory] = set()  # results of other graphs that it reads
+        self.written: set[Allocation] = set()
+        self._packings: list[PackingStep] = []
         self._own: set[Allocation] = set()
         self._results: dict[View, dict[Allocation, weakref.ref[ArrayMemory]]] = {}
         self._scratch: Allocation | None = None
@@ -77,17 +101,33 @@ class Recording:
     def results(self) -> list[ArrayMemory]:
         return [memory for alike in self._results.values() for user in alike.values() if (memory := user())]
 
-    def add(self, name: str, launch: Launch, operands: Sequence[Resident]) -> None:
+    def add(
+        self, name: str, launch: Launch, operands: Sequence[Resident], output: int, packing: Packing | None
+    ) -> None:
+        name = self.step_name or name
+        self.written.add(operands[output].memory.allocation)
         bindings: list[Binding | None] = [None] * launch.bindings
         for index, (memory, view) in enumerate(operands):
             bindings[index] = Binding(self.number_of(memory.allocation), view.offset_bytes)
             if memory.awaits_graph and memory.allocation not in self._own:
                 self.awaited.add(memory)
-        if launch.scratch_bytes:  # one buffer serves every step
+        if packing:
+            bindings[-1] = Binding(self.number_of(packing.allocation))
+            first, launch = launch.packing_and_rest
+            self.steps.append(Step(name, first, tuple(bindings)))
+            self._packings.append(PackingStep(self.steps[-1], operands[1].memory.allocation, packing))
+        elif launch.scratch_bytes:  # one buffer serves every step
             self._scratch = self._scratch or Allocation(operands[0].context, 0)
             self._scratch.nbytes = max(self._scratch.nbytes, launch.scratch_bytes)
             bindings[-1] = Binding(self.number_of(self._scratch))
-        self.steps.append(Step(self.step_name or name, launch, tuple(bindings)))
+        self.steps.append(Step(name, launch, tuple(bindings)))
+
+    def take_packings(self) -> list[PackingStep]:
+        """Removes the steps that pack a matrix which no step writes, since they need not run each time."""
+        taken = [each for each in self._packings if each.source not in self.written]
+        gone = {id(each.step) for each in taken}
+        self.steps = [step for step in self.steps if id(step) not in gone]
+        return taken
 
 
 class _Thread(threading.local):

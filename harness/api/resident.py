@@ -18,6 +18,7 @@ from harness.ops.problem import MAX_SIZE, Shape
 from harness.planning.plan import Plan
 from harness.runtime.vulkan.context import Allocation, Context
 from harness.runtime.vulkan.executor import record
+from harness.runtime.vulkan.job import Schedule
 from harness.system.text import byte_size
 
 
@@ -71,6 +72,7 @@ def write(array: Resident, values: Array) -> None:
     """Takes values of the array's shape."""
     if not values.size:
         return
+    array.memory.allocation.version += 1
     stored = _as_stored(array, values)
     if stored is None:
         with not_recording():
@@ -116,16 +118,25 @@ def require_ready(memory: ArrayMemory) -> None:
 
 def dispatch(plan: Plan, operands: Sequence[Resident]) -> None:
     """Records the kernel if a graph is being made, and otherwise queues it. Each operand fits its layout."""
-    launch, context = plan.launch, operands[0].context
+    launch, context, output = plan.launch, operands[0].context, plan.problem.output
+    assert isinstance(plan.kernel, Schedule)
+    packing = operands[1].packing_for(launch) if launch.packs_b and plan.kernel.packings else None
     if recording := THIS_THREAD.recording:
-        return recording.add(plan.problem.op, launch, operands)
+        return recording.add(plan.problem.op, launch, operands, output, packing)
     regions = [context.placeholder] * launch.bindings
     for index, (memory, view) in enumerate(operands):
         require_ready(memory)
         regions[index] = memory.allocation.region(view.offset_bytes)
-    scratch = Allocation(context, launch.scratch_bytes)
+    scratch = packing.allocation if packing else Allocation(context, launch.scratch_bytes)
     regions[-1] = scratch.region()
+    version = operands[1].memory.allocation.version
+    if packing and packing.version == version:
+        launch = launch.packing_and_rest[1]
     record(context, context.stream.next_command(), launch, regions)
+    if packing:
+        context.stream.submit()  # so that an error later in this call cannot drop it
+        packing.version = version
+    operands[output].memory.allocation.version += 1
 
 
 @functools.lru_cache(maxsize=1024)

@@ -88,10 +88,10 @@ def add_plots(parser: Parser) -> None:
     parser.add_argument("--plots", type=_plots_folder, default="plots", metavar="DIR", help="default: plots")
 
 
-def add_one_problem(parser: Parser, default: Sequence[str] = ()) -> None:
+def add_one_problem(parser: Parser, default: Sequence[str] | None = None) -> None:
     parser.add_argument("rung", metavar="RUNG", help=RUNG_HELP)
     axes = "; ".join(f"{' '.join(op.axes)} for {name}" for name, op in all_ops().items())
-    parser.add_argument("sizes", nargs="*" if default else "+", default=default, metavar="SIZE", help=axes)
+    parser.add_argument("sizes", nargs="+" if default is None else "*", default=default, metavar="SIZE", help=axes)
     add_problem(parser)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.errors import BadInput, KernelFailure, Unavailable
+from harness.errors import KernelFailure, Unavailable
 from harness.measure.isolated import verified
 from harness.measure.sweep import Sweep
 from harness.ops import interface_of
@@ -24,8 +24,6 @@ def verified_manifest(
 ) -> tuple[bytes, dict[str, Any]]:
     """Runs the dispatch once first: nothing is exported unchecked."""
     sweep = Sweep(machine=machine, tunings=tunings, patience=60)
-    if getattr(problem, "constant_b", False):
-        raise BadInput("an export holds every pass; leave out --constant-b, and run the first only once yourself")
     entry = sweep.require_admitted(sweep.task(rung, problem, settings))
     row, problem, launch = verified(entry).row, entry.plan.problem, entry.plan.launch
     if not row.ok:

@@ -56,6 +56,10 @@ _ffi.cdef(DECLARATIONS)
 _silent = _ffi.callback("void(int, const char *, void *)", lambda *_: None)
 
 
+def _address(values: Array) -> Any:
+    return _ffi.cast("void *", values.ctypes.data)
+
+
 def fetch() -> None:
     try:
         toolchain.provide("ggml", LIBRARY)
@@ -105,15 +109,15 @@ class Graph:
 
     def upload(self) -> None:
         for tensor, values in self._inputs:
-            self.ggml.ggml_backend_tensor_set(tensor, _ffi.cast("void *", values.ctypes.data), 0, values.nbytes)
+            self.ggml.ggml_backend_tensor_set(tensor, _address(values), 0, values.nbytes)
 
     def fill_result(self, cells: int, value: float) -> None:
         values = np.full(cells, value, np.float32)
-        self.ggml.ggml_backend_tensor_set(self._node, _ffi.from_buffer(values), 0, values.nbytes)
+        self.ggml.ggml_backend_tensor_set(self._node, _address(values), 0, values.nbytes)
 
     def result(self, cells: int) -> Array:
         values = np.empty(cells, np.float32)
-        self.ggml.ggml_backend_tensor_get(self._node, _ffi.from_buffer(values), 0, values.nbytes)
+        self.ggml.ggml_backend_tensor_get(self._node, _address(values), 0, values.nbytes)
         return values
 
     def run(self, nodes: int = 1) -> float:

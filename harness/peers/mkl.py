@@ -23,6 +23,8 @@ DECLARATIONS = """
 typedef struct { int major, minor, update, patch; char *status, *build, *processor, *platform; } version;
 void mkl_serv_get_version(version *);
 int MKL_Set_Num_Threads_Local(int);
+void sgemm_batch_(char *, char *, int *m, int *n, int *k, float *alpha, float **, int *, float **, int *, float *beta,
+                  float **, int *, int *groups, int *counts);
 void sgemm_(char *, char *, int *m, int *n, int *k, float *alpha, float *, int *, float *, int *, float *beta,
             float *, int *);
 """
@@ -64,10 +66,19 @@ def plan_gemm(problem: Gemm, host: Host) -> Offer:
         trans_a, trans_b = (b"T" if each.transposed else b"N" for each in layouts[:2])
         starts = [ffi.cast("float *", buffer.ctypes.data) for buffer in buffers[:3]]
 
-        def call() -> None:
-            for item in range(problem.batch):
-                a, b, c = (start + item * layout.stride for start, layout in zip(starts, layouts, strict=True))
-                mkl.sgemm_(trans_b, trans_a, n, m, k, alpha, b, ldb, a, lda, beta, c, ldc)  # column-major: swap
+        a, b, c = (
+            ffi.new(
+                "float *[]", [start + item * layout.stride for item in range(1 if problem.is_empty else problem.batch)]
+            )
+            for start, layout in zip(starts, layouts, strict=True)
+        )
+        groups, count = ffi.new("int *", 1), ffi.new("int *", problem.batch)
+
+        def call() -> None:  # column-major, so A and B swap
+            if problem.batch == 1:
+                mkl.sgemm_(trans_b, trans_a, n, m, k, alpha, b[0], ldb, a[0], lda, beta, c[0], ldc)
+            else:
+                mkl.sgemm_batch_(trans_b, trans_a, n, m, k, alpha, b, ldb, a, lda, beta, c, ldc, groups, count)
 
         before = mkl.MKL_Set_Num_Threads_Local(host.threads)
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.arrays.precision import PRECISIONS, Precision
 from harness.errors import BadInput, TooLarge, Unavailable
 from harness.ops import interface_of
+from harness.ops.gemm.problem import Gemm
 from harness.ops.problem import Problem
 from harness.planning import catalog, fits, tunings
 from harness.planning.machine import Machine, require_addressable
@@ -15,6 +16,7 @@ from harness.planning.tunings import FOLDERS
 from harness.rungs.expressions import Scope
 from harness.rungs.header import AUTO, Settings
 from harness.rungs.rung import Rung
+from harness.runtime.vulkan.job import Schedule
 
 # A type that holds every value of another exactly, and its sums at least as well.
 WIDER = {"f16": "f32", "bf16": "f32", "int8": "f64", "u8s8": "f64"}
@@ -58,11 +60,18 @@ def _options(problem: Problem, machine: Machine, folders: Sequence[Path], shader
     yield from _ladder(problem, "gpu", lambda rung: bool(rung.header.auto))  # for an option that those lack
 
 
+def _within_operands(plan: Plan) -> Plan:
+    operands = sum(layout.nbytes for layout in plan.problem.layouts)
+    if isinstance(plan.problem, Gemm) and isinstance(plan.kernel, Schedule) and plan.launch.scratch_bytes > operands:
+        raise Unavailable("its scratch memory would be larger than the operands")
+    return plan
+
+
 def _first_that_runs(options: Iterable[Option], plan: Callable[[Rung, Precision, Settings], Plan]) -> tuple[Rung, Plan]:
     failure = Unavailable("none takes this type")
     for rung, precision, settings in options:
         try:
-            return rung, plan(rung, precision, settings)
+            return rung, _within_operands(plan(rung, precision, settings))
         except Unavailable as error:
             if not isinstance(failure, TooLarge):
                 failure = error if isinstance(error, TooLarge) else Unavailable(f"{rung.name}: {error}")
@@ -102,9 +111,7 @@ def choose(
     """`problem` has the arrays' own type; the plan's problem has the type that the rung will get."""
 
     def plan(rung: Rung, precision: Precision, own: Settings) -> Plan:
-        return machine.tuned_plan(
-            rung, dataclasses.replace(problem, precision=precision), {**own, **(settings or {})}, folders
-        )
+        return machine.tuned_plan(rung, dataclasses.replace(problem, precision=precision), settings or own, folders)
 
     require_addressable(problem)
     if not is_auto(name):
@@ -118,4 +125,4 @@ def choose(
         except Unavailable as error:
             raise type(error)(f"{rung.name}: {error}") from None
 
-    return _first_that_runs(_options(problem, machine, folders, shaders_only), plan)
+    return _first_that_runs(_options(problem, machine, () if settings else folders, shaders_only), plan)

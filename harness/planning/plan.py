@@ -41,10 +41,9 @@ class Plan:
 
     @functools.cached_property
     def launch(self) -> Launch:
-        """Of a plan for one shader."""
-        assert isinstance(self.kernel, Schedule)
-        (step,) = self.kernel.steps
-        return step.launch
+        """Of a plan for one shader, with all its passes."""
+        assert isinstance(self.kernel, Schedule) and self.kernel.launch
+        return self.kernel.launch
 
     def load(self, buffers: Sequence[Array]) -> AbstractContextManager[Job]:
         """Takes the bytes of each of the problem's buffers. Nothing is allocated before this."""

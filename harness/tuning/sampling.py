@@ -22,12 +22,13 @@ from harness.ops.gemm.problem import Gemm
 from harness.ops.gemm.suites import FIT_SEED, MOST_CELLS, TRANSPOSES, drawn
 from harness.ops.oracle import random_values
 from harness.planning import catalog
-from harness.planning.costs import Tile, slice_counts
+from harness.planning.costs import Tile
 from harness.planning.machine import Machine
-from harness.planning.variants import SLICES, Variant
+from harness.planning.variants import SLICES, Variant, worth_a_look
 from harness.rungs.header import Settings
 from harness.runtime.vulkan.context import Allocation, context_for
 from harness.runtime.vulkan.executor import Executor
+from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.job import Schedule
 from harness.system.worker import WORKER, watched
 from harness.tuning.trials import compile_schedules
@@ -36,8 +37,8 @@ SHAPES_AT_ONCE = 16
 CUTS_OF_A_VARIANT = 3  # slice counts that are tried on one shape
 LONGEST_SECONDS = 0.004  # of a product, at the best rate seen so far
 FIRST_WORK = 1 << 24
-HOPELESS = 4  # times the traffic of the best tile
 SAMPLE_SECONDS, MOST_REPEATS = 1e-4, 12
+RAGGED_SHAPE = (133, 77, 2101)
 MOST_CORES = 512
 BLOCK_CELLS = 1 << 22
 
@@ -51,11 +52,15 @@ class Sample:
     seconds: float = 0.0
 
 
+def _buffer_bytes(device: DeviceInfo) -> int:
+    return min(4 * MOST_CELLS, device.max_buffer_bytes, device.memory_bytes // 8)
+
+
 @functools.lru_cache(maxsize=1)
 def _buffers(device: int, element: str) -> list[Allocation]:
     """In the worker: A, B, C and scratch, for every shape. Values matter, since zeros draw less power."""
     context, layout = context_for(device), Layout("", element, 1, 1, BLOCK_CELLS)
-    size = min(4 * MOST_CELLS, context.info.max_buffer_bytes, context.info.memory_bytes // 8)
+    size = _buffer_bytes(context.info)
     buffers = [Allocation(context, size, reusable=False) for _ in range(4)]
     values = random_values(layout, np.random.default_rng(0))
     for allocation, start in itertools.product(buffers[:2], range(0, size - layout.nbytes + 1, layout.nbytes)):
@@ -81,13 +86,12 @@ class Sampler:
     def __init__(self, machine: Machine, precision: Precision, timeout: float) -> None:
         self._machine, self._precision, self._timeout = machine, precision, timeout
         self._random, self._most_work = random.Random(0), float(FIRST_WORK)
-        self._room = min(4 * MOST_CELLS, machine.gpu.max_buffer_bytes, machine.gpu.memory_bytes // 8)
         self.variants: list[Variant] = []
 
     def _schedule(self, variant: Variant, problem: Gemm, slices: int = 1) -> Schedule:
         kernel = self._machine.plan(variant.rung, problem, variant.settings(slices)).kernel
         assert isinstance(kernel, Schedule)
-        if max(*kernel.temporaries, *(layout.nbytes for layout in problem.layouts)) > self._room:
+        if max(*kernel.temporaries, *(layout.nbytes for layout in problem.layouts)) > _buffer_bytes(self._machine.gpu):
             raise Unavailable("too large to sample")
         return kernel
 
@@ -96,7 +100,10 @@ class Sampler:
 
     def admit_variants(self, rejected: Callable[[Settings, str], None]) -> None:
         """Those that fit the device, and are right on ragged shapes in every layout, whole and in slices."""
-        problems = [Gemm((133, 77, 1101), self._precision, beta=1.0, batch=2, **layout) for layout in TRANSPOSES]
+        problems = [
+            op_named(Gemm.op).create(RAGGED_SHAPE, self._precision, {"beta": 1.0, "batch": 2, **layout})
+            for layout in TRANSPOSES
+        ]
         fitting, schedules = [], []
         for rung in catalog.shipped(Gemm.op):
             variants = rung.header.variants if self._precision in rung.types else ()
@@ -132,16 +139,10 @@ class Sampler:
         return max(bisect.bisect(range(1, MOST_CORES + 1), limit, key=seconds), 1)
 
     def _untimed(self, problem: Gemm, cores: int) -> Iterator[tuple[Sample, Schedule]]:
-        tiles = [variant.tile(problem) for variant in self.variants]
-        traffic = [max(tile.count(problem), cores / 4) * (tile.rows + tile.cols) for tile in tiles]
-        least = min(max(each, cores * 16) for each in traffic)
-        for index, (variant, tile) in enumerate(zip(self.variants, tiles, strict=True)):
-            counts = slice_counts(problem, tile, cores) if variant.can_slice else [1]
-            starved = not variant.can_slice and 8 * tile.count(problem) < cores and problem.depth > 256 * tile.terms
-            if traffic[index] <= HOPELESS * least and not starved:
-                for slices in self._random.sample(counts, min(len(counts), CUTS_OF_A_VARIANT)):
-                    with contextlib.suppress(Unavailable):
-                        yield Sample(index, problem, tile, slices), self._schedule(variant, problem, slices)
+        for index, tile, counts in worth_a_look(problem, self.variants, cores):
+            for slices in self._random.sample(counts, min(len(counts), CUTS_OF_A_VARIANT)):
+                with contextlib.suppress(Unavailable):
+                    yield Sample(index, problem, tile, slices), self._schedule(self.variants[index], problem, slices)
 
     def samples(self, cores: int, budget: float) -> Iterator[list[Sample]]:
         """A few shapes at a time. The next are planned while these run, and grow with the speed that was seen."""

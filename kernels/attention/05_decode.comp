@@ -40,9 +40,9 @@ layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
 const uint BOOLEAN = 1, ADDED = 2;
 layout(constant_id = 2) const bool CAUSAL = false;
 layout(constant_id = 3) const uint MASK = 0;
-layout(constant_id = 4) const uint GROUPS = 2112; // the keys are cut until there are about this many workgroups
+layout(constant_id = 4) const uint GROUPS = 1584; // the keys are cut until there are about this many workgroups
 layout(constant_id = 5) const uint MOST_ROWS = 4; // queries, of one head or of several, for each workgroup
-layout(constant_id = 6) const uint TN = 4;        // keys that a team loads at once
+layout(constant_id = 6) const uint TN = 8;        // keys that a team loads at once
 layout(constant_id = 7) const uint CHUNK = 4;     // elements in a uvec4
 layout(constant_id = 8) const uint STORED = 32;   // chunks in a row
 layout(constant_id = 9) const uint LANES = 32;    // in a team, which shares each row
@@ -50,6 +50,7 @@ layout(constant_id = 10) const uint ROWS = 4;
 layout(constant_id = 11) const uint SLICES = 1;
 layout(constant_id = 12) const uint PASS = 0;
 const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN, CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK;
+const uint MERGED = SLICES < SUBGROUP_SIZE ? SLICES : SUBGROUP_SIZE; // slices that the second pass loads at once
 
 layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
 layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
@@ -173,22 +174,31 @@ void attendToSlice(uint keyHead, uint row0, uint slice) {
         if (row0 + i < end) storeSlice(i, ((row0 + i) * SLICES + slice) * (D + 2));
 }
 
+// The lanes share the search for the highest peak, and then all the slices' loads are on their way at once.
 // A total is at least 1, unless the query sees no key.
 void mergeSlices(uint row, uint d) {
     float highest = LOWEST, sum = 0, whole = 0;
-    for (uint slice = 0; slice < SLICES; slice++) highest = max(highest, slices[(row * SLICES + slice) * (D + 2) + D]);
-    for (uint slice = 0; slice < SLICES; slice++) {
-        uint first = (row * SLICES + slice) * (D + 2);
-        float shrink = exp(slices[first + D] - highest);
-        sum += shrink * slices[first + d];
-        whole += shrink * slices[first + D + 1];
+    for (uint slice = gl_SubgroupInvocationID; slice < SLICES; slice += SUBGROUP_SIZE)
+        highest = max(highest, slices[(row * SLICES + slice) * (D + 2) + D]);
+    highest = across(highest, 1, SUBGROUP_SIZE, true);
+    for (uint slice0 = 0; slice0 < SLICES; slice0 += MERGED) {
+        vec3 parts[MERGED];
+        [[unroll]] for (uint i = 0; i < MERGED; i++) {
+            uint first = (row * SLICES + min(slice0 + i, SLICES - 1)) * (D + 2);
+            parts[i] = vec3(slices[first + min(d, D - 1)], slices[first + D], slices[first + D + 1]);
+        }
+        [[unroll]] for (uint i = 0; i < MERGED; i++) {
+            float shrink = slice0 + i < SLICES ? exp(parts[i].y - highest) : 0;
+            sum += shrink * parts[i].x;
+            whole += shrink * parts[i].z;
+        }
     }
-    O[row * ld + d] = INPUT(sum / max(whole, 1));
+    if (d < D) O[row * ld + d] = INPUT(sum / max(whole, 1));
 }
 
 void main() {
     uvec3 group = firstGroup + gl_WorkGroupID;
     uint first = group.z * sharing * M, d = group.x * SUBGROUP_SIZE + gl_SubgroupInvocationID;
     if (PASS == 0) attendToSlice(group.z, first + group.y * ROWS, group.x);
-    if (PASS == 1 && d < D) mergeSlices(first + group.y, d);
+    if (PASS == 1) mergeSlices(first + group.y, d);
 }

@@ -14,7 +14,7 @@ constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "TM * TN <= 256", "S
                "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
 fallbacks = [{ BM = 64 }]
 auto = "M * N * BATCH >= 1024 * 1024"
-variants = [{}, { BM = 64 }]
+variants = [{}]
 
 [constants]
 EDGES = "M % BM != 0 or N % BN != 0 or K % (2 * BK) != 0 or K == 0"

@@ -20,21 +20,15 @@ variants = [
     { BM = 128, BN = 128, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
     { BM = 64, BN = 128, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
     { BM = 128, BN = 64, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
-    { BM = 64, BN = 64, BK = 16, TM = 8, TN = 4, WM = 32, WN = 32 },
     { BM = 64, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
-    { BM = 64, BN = 64, BK = 8, TM = 8, TN = 8, WM = 32, WN = 64 },
     { BM = 128, BN = 32, BK = 16, TM = 8, TN = 4, WM = 32, WN = 32 },
     { BM = 32, BN = 128, BK = 16, TM = 8, TN = 4, WM = 32, WN = 32 },
     { BM = 64, BN = 32, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
     { BM = 32, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
     { BM = 32, BN = 32, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
-    { BM = 32, BN = 32, BK = 32, TM = 4, TN = 4, WM = 16, WN = 32 },
-    { BM = 128, BN = 16, BK = 32, TM = 4, TN = 4, WM = 32, WN = 16 },
-    { BM = 16, BN = 128, BK = 32, TM = 4, TN = 4, WM = 16, WN = 32 },
     { BM = 64, BN = 16, BK = 16, TM = 4, TN = 4, WM = 32, WN = 16 },
     { BM = 16, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
     { BM = 32, BN = 16, BK = 16, TM = 4, TN = 4, WM = 32, WN = 16 },
-    { BM = 16, BN = 32, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 },
 ]
 
 [constants]

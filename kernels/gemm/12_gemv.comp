@@ -22,6 +22,7 @@ variants = [
     { SUBGROUPS = 8, ROWS = 1, SPAN = 2, TEAMS = 1 },
     { SUBGROUPS = 8, ROWS = 4, SPAN = 32, TEAMS = 1 },
     { SUBGROUPS = 2, ROWS = 8, SPAN = 16, TEAMS = 2 },
+    { SUBGROUPS = 32, ROWS = 1, SPAN = 1, TEAMS = 1 },
 ]
 
 [constants]

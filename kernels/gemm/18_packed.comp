@@ -21,7 +21,7 @@ constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "
 fallbacks = [{ BM = 128, BN = 128, STEPS = 2, AHEAD = 2 }, { BM = 16, BN = 32, WM = 16, WN = 16, STEPS = 2, AHEAD = 2 },
              { BM = 64, BN = 64, WM = 64 }]
 auto = "M >= 2048 and M * N * BATCH >= 2048 * 2048 and N >= 256 and K >= 512"
-variants = [{}, { BN = 128 }, { BM = 64, WM = 64 }, { BM = 64, BN = 128, WM = 64 }]
+variants = [{}, { BM = 64, BN = 128, WM = 64 }]
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"
@@ -267,7 +267,10 @@ void addTile(uint side, uint stream, inout uint fromB, uint next, bool more) {
         if (more && step + STAGE_AT == STEPS) stageA(SIDE - side);
         if (last) barrier(); // the other side is whole, and nobody reads this one any more
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-            [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = coopMatMulAdd(a[i], fragmentB(fromB, step, j), sums[i][j]);
+            [[unroll]] for (uint turn = 0; turn < WN / CN; turn++) {
+                uint j = i % 2 == 0 ? turn : WN / CN - 1 - turn; // each multiply shares an operand with the one before
+                sums[i][j] = coopMatMulAdd(a[i], fragmentB(fromB, step, j), sums[i][j]);
+            }
             // A fragment is replaced as soon as it is spent, and so arrives a whole step early.
             if (!last) readA(i, side, (step + 1) * CK);
             else if (more) readA(i, SIDE - side, 0);

@@ -12,35 +12,40 @@ passes = "min(SLICES, 2)"
 grid = ["ceil_div(M * ceil_div(N, 4), THREADS // TEAM if SLICES > TEAM else THREADS) if PASS else ceil_div(N, BN)",
         "1 if PASS else ceil_div(M, BM)", "BATCH if PASS else BATCH * SLICES"]
 scratch = "16 * BATCH * SLICES * M * ceil_div(N, 4) if SLICES > 1 else 0"
-constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "WM * WN <= 128 * SUBGROUP_SIZE", "BM <= 4 * SUBGROUP_SIZE",
+constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "WM * WN <= 128 * SUBGROUP_SIZE",
                "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0", "BM * BK % (CHUNK * THREADS) == 0",
                "BN * BK % (CHUNK * THREADS) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0", "THREADS % TEAM == 0",
-               "0 < AHEAD <= 4", "0 < SIDES <= 2", "0 < SLICES <= max(ceil_div(K, BK), 1)"]
-fallbacks = [{ SIDES = 1 }, { BM = 32, BN = 16, WM = 16, WN = 16, STEPS = 1 }]
+               "BM + BN <= 12 * SUBGROUP_SIZE", "0 < SLICES <= max(ceil_div(K, BK), 1)"]
+fallbacks = [{ BM = 32, BN = 16, WM = 16, WN = 16, STEPS = 1 }, { STEPS = 2 }]
 auto = "M * N * BATCH < 2048 * 1024 and min(M, N) > 16"
 variants = [
-    { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 4, AHEAD = 3, SIDES = 2 },
-    { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 8, AHEAD = 2, SIDES = 1 },
-    { BM = 32, BN = 32, WM = 32, WN = 32, STEPS = 1, SHARERS = 8, AHEAD = 2, SIDES = 2 },
-    { BM = 32, BN = 32, WM = 32, WN = 32, STEPS = 1, SHARERS = 4, AHEAD = 2, SIDES = 2 },
-    { BM = 64, BN = 16, WM = 32, WN = 16, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
-    { BM = 16, BN = 64, WM = 16, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
-    { BM = 128, BN = 16, WM = 32, WN = 16, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
-    { BM = 16, BN = 128, WM = 16, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
-    { BM = 64, BN = 32, WM = 32, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
-    { BM = 32, BN = 64, WM = 32, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
-    { BM = 128, BN = 32, WM = 32, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
-    { BM = 32, BN = 128, WM = 32, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
-    { BM = 64, BN = 64, WM = 32, WN = 32, STEPS = 2, SHARERS = 2, AHEAD = 2, SIDES = 2 },
-    { BM = 64, BN = 64, WM = 32, WN = 32, STEPS = 4, SHARERS = 1, AHEAD = 2, SIDES = 1 },
-    { BM = 64, BN = 64, WM = 64, WN = 32, STEPS = 2, SHARERS = 4, AHEAD = 2, SIDES = 1 },
-    { BM = 128, BN = 64, WM = 64, WN = 32, STEPS = 2, SHARERS = 2, AHEAD = 2, SIDES = 1 },
-    { BM = 64, BN = 128, WM = 64, WN = 32, STEPS = 2, SHARERS = 2, AHEAD = 2, SIDES = 1 },
-    { BM = 128, BN = 64, WM = 64, WN = 32, STEPS = 2, SHARERS = 1, AHEAD = 2, SIDES = 2 },
-    { BM = 64, BN = 128, WM = 64, WN = 32, STEPS = 2, SHARERS = 1, AHEAD = 2, SIDES = 2 },
-    { BM = 128, BN = 128, WM = 64, WN = 64, STEPS = 2, SHARERS = 1, AHEAD = 1, SIDES = 2 },
-    { BM = 128, BN = 128, WM = 64, WN = 32, STEPS = 2, SHARERS = 1, AHEAD = 2, SIDES = 2 },
-    { BM = 128, BN = 128, WM = 64, WN = 64, STEPS = 2, SHARERS = 2, AHEAD = 1, SIDES = 1 },
+    { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 4 },
+    { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 8 },
+    { BM = 32, BN = 32, WM = 32, WN = 32, STEPS = 2, SHARERS = 8 },
+    { BM = 32, BN = 32, WM = 32, WN = 32, STEPS = 2, SHARERS = 4 },
+    { BM = 32, BN = 32, WM = 16, WN = 16, STEPS = 4, SHARERS = 1 },
+    { BM = 64, BN = 64, WM = 32, WN = 32, STEPS = 4, SHARERS = 2 },
+    { BM = 64, BN = 64, WM = 32, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 128, BN = 128, WM = 64, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 128, BN = 128, WM = 64, WN = 64, STEPS = 2, SHARERS = 1 },
+    { BM = 64, BN = 16, WM = 32, WN = 16, STEPS = 2, SHARERS = 4 },
+    { BM = 16, BN = 64, WM = 16, WN = 32, STEPS = 2, SHARERS = 4 },
+    { BM = 128, BN = 16, WM = 32, WN = 16, STEPS = 4, SHARERS = 1 },
+    { BM = 16, BN = 128, WM = 16, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 64, BN = 32, WM = 32, WN = 32, STEPS = 2, SHARERS = 4 },
+    { BM = 32, BN = 64, WM = 32, WN = 32, STEPS = 2, SHARERS = 4 },
+    { BM = 64, BN = 32, WM = 32, WN = 32, STEPS = 2, SHARERS = 2 },
+    { BM = 32, BN = 64, WM = 32, WN = 32, STEPS = 2, SHARERS = 2 },
+    { BM = 128, BN = 32, WM = 32, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 32, BN = 128, WM = 32, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 128, BN = 32, WM = 32, WN = 32, STEPS = 4, SHARERS = 2 },
+    { BM = 32, BN = 128, WM = 32, WN = 32, STEPS = 4, SHARERS = 2 },
+    { BM = 128, BN = 64, WM = 32, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 64, BN = 128, WM = 32, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 128, BN = 64, WM = 64, WN = 32, STEPS = 4, SHARERS = 1 },
+    { BM = 64, BN = 128, WM = 32, WN = 64, STEPS = 4, SHARERS = 1 },
+    { BM = 256, BN = 128, WM = 64, WN = 64, STEPS = 2, SHARERS = 1 },
+    { BM = 128, BN = 256, WM = 64, WN = 64, STEPS = 2, SHARERS = 1 },
 ]
 
 [constants]
@@ -56,8 +61,6 @@ WM = [16, 32, 64]
 WN = [16, 32, 64]
 STEPS = [1, 2, 4]
 SHARERS = [1, 2, 4, 8]
-AHEAD = [1, 2, 3]
-SIDES = [1, 2]
 GROUPS = [1, 132, 264, 528]
 */
 #extension GL_EXT_bfloat16 : enable
@@ -91,13 +94,11 @@ layout(constant_id = 5) const uint CN = 16;
 layout(constant_id = 6) const uint CK = 16;
 layout(constant_id = 7) const uint BM = 64;       // a workgroup computes BM x BN cells,
 layout(constant_id = 8) const uint BN = 64;
-layout(constant_id = 9) const uint STEPS = 2;     // a subgroup takes STEPS * CK terms of each tile,
+layout(constant_id = 9) const uint STEPS = 4;     // a subgroup takes STEPS * CK terms of each tile,
 layout(constant_id = 10) const uint WM = 32;      // for WM x WN of the cells,
 layout(constant_id = 11) const uint WN = 32;
 layout(constant_id = 12) const uint SHARERS = 2;  // and this many subgroups share the same cells
-layout(constant_id = 13) const uint AHEAD = 2;    // tiles on their way at once
 layout(constant_id = 14) const uint CHUNK = 8;    // elements in a uvec4
-layout(constant_id = 15) const uint SIDES = 2;    // tiles in shared memory: a second saves a barrier
 layout(constant_id = 16) const uint GROUPS = 264; // by default, K is cut until there are about this many workgroups
 layout(constant_id = 17) const uint TEAM = 16;    // threads that share the slices of a quad, if there are more than that
 const uint RELU = 1, GELU = 2;
@@ -135,8 +136,8 @@ const int ORDER_A = TRANS_A ? BY_COLUMNS : BY_ROWS, ORDER_B = TRANS_B ? BY_COLUM
 
 // Shared memory holds the tiles, and at the end a patch of CM x WN cells of C for each subgroup.
 const uint PITCH_C = WN / 4 + 2, PATCH = CM * PITCH_C, PATCHES = SUBGROUPS * PATCH;
-const uint TILE_A = 0, TILE_B = ROWS_A * PITCH_A, SIDE = TILE_B + ROWS_B * PITCH_B;
-shared uvec4 tiles[PASS == 1 ? 1 : SIDES * SIDE > PATCHES ? SIDES * SIDE : PATCHES];
+const uint TILE_A = 0, TILE_B = ROWS_A * PITCH_A, TILES = TILE_B + ROWS_B * PITCH_B;
+shared uvec4 tiles[PASS == 1 ? 1 : TILES > PATCHES ? TILES : PATCHES];
 shared Quad totals[PASS == 1 ? THREADS : 1];
 
 #ifdef DTYPE_int8
@@ -204,7 +205,7 @@ uvec2 own(uint i, uint width) {
 }
 
 // The next tiles, on their way from global to shared memory, and where each of their chunks comes from.
-uvec4 nextA[AHEAD][CHUNKS_A], nextB[AHEAD][CHUNKS_B];
+uvec4 nextA[CHUNKS_A], nextB[CHUNKS_B];
 uint fromA[CHUNKS_A], fromB[CHUNKS_B];
 
 // A row or column past the edge reads the last one again. Its sums are never stored, so it needs no test.
@@ -223,56 +224,59 @@ void startTiles(uint batch, uint row0, uint col0) {
 // Whether a chunk of the tile at k0 starts before the last term. Stored rows are padded with zeros to whole chunks.
 bool hasTerms(uvec2 at, bool alongK, uint k0) { return k0 + (alongK ? at.y * CHUNK : at.x) < K; }
 
-void fetchTiles(uint slot, uint k0, bool ragged) {
+void fetchTiles(uint k0, bool ragged) {
     uint onA = TRANS_A ? k0 * (lda / CHUNK) : k0 / CHUNK, onB = TRANS_B ? k0 / CHUNK : k0 * (ldb / CHUNK);
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
-        nextA[slot][i] = !ragged || hasTerms(own(i, WIDTH_A), !TRANS_A, k0) ? A[fromA[i] + onA] : uvec4(0);
+        nextA[i] = !ragged || hasTerms(own(i, WIDTH_A), !TRANS_A, k0) ? A[fromA[i] + onA] : uvec4(0);
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
-        nextB[slot][i] = !ragged || hasTerms(own(i, WIDTH_B), TRANS_B, k0) ? B[fromB[i] + onB] : uvec4(0);
+        nextB[i] = !ragged || hasTerms(own(i, WIDTH_B), TRANS_B, k0) ? B[fromB[i] + onB] : uvec4(0);
 }
 
-void stageTiles(uint slot, uint side) {
+void stageTiles() {
     [[unroll]] for (uint i = 0; i < CHUNKS_A; i++)
-        tiles[side + TILE_A + own(i, WIDTH_A).x * PITCH_A + own(i, WIDTH_A).y] = nextA[slot][i];
+        tiles[TILE_A + own(i, WIDTH_A).x * PITCH_A + own(i, WIDTH_A).y] = nextA[i];
     [[unroll]] for (uint i = 0; i < CHUNKS_B; i++)
-        tiles[side + TILE_B + own(i, WIDTH_B).x * PITCH_B + own(i, WIDTH_B).y] = nextB[slot][i];
+        tiles[TILE_B + own(i, WIDTH_B).x * PITCH_B + own(i, WIDTH_B).y] = nextB[i];
 }
 
 uint x, y, sharer; // this subgroup's first column and row inside the tile, and its place among those that share them
 FragmentC sums[WM / CM][WN / CN];
 
-void multiply(uint side) {
+void multiply() {
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
         uint k = (sharer * STEPS + step) * CK;
         FragmentB b[WN / CN];
         [[unroll]] for (uint j = 0; j < WN / CN; j++) {
             uint col = x + j * CN, first = TRANS_B ? col * PITCH_B + k / CHUNK : k * PITCH_B + col / CHUNK;
-            coopMatLoad(b[j], tiles, side + TILE_B + first, PITCH_B, ORDER_B);
+            coopMatLoad(b[j], tiles, TILE_B + first, PITCH_B, ORDER_B);
         }
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
             uint row = y + i * CM, first = TRANS_A ? k * PITCH_A + row / CHUNK : row * PITCH_A + k / CHUNK;
             FragmentA a;
-            coopMatLoad(a, tiles, side + TILE_A + first, PITCH_A, ORDER_A);
-            [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+            coopMatLoad(a, tiles, TILE_A + first, PITCH_A, ORDER_A);
+            [[unroll]] for (uint turn = 0; turn < WN / CN; turn++) {
+                uint j = i % 2 == 0 ? turn : WN / CN - 1 - turn; // each multiply shares an operand with the one before
+                sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+            }
         }
     }
 }
 
-// `count` tiles from number `first`. The last of them, which may be ragged, goes first, so the loop needs no tests.
-void addTiles(uint first, uint count) {
-    fetchTiles(0, (first + count - 1) * BK, true);
-    [[unroll]] for (uint slot = 1; slot < AHEAD; slot++)
-        if (slot < count) fetchTiles(slot, (first + slot - 1) * BK, false);
-    [[dont_unroll]] for (uint done = 0; done < count; done += AHEAD)
-        [[unroll]] for (uint slot = 0; slot < AHEAD; slot++)
-            if (done + slot < count) {
-                uint side = (done + slot) % SIDES * SIDE, later = done + slot + AHEAD;
-                if (SIDES == 1) barrier(); // nobody reads the old tiles any more
-                stageTiles(slot, side);
-                if (later < count) fetchTiles(slot, (first + later - 1) * BK, false);
-                barrier(); // the new ones are whole
-                multiply(side);
-            }
+// The tiles from number `first` to `last`. The last, which may be ragged, goes first, so the loop needs no tests.
+// Fetching ends a turn, since a compiler may put off a load until the end of its turn, but no further.
+void addTiles(uint first, uint last) {
+    fetchTiles(last * BK, true);
+    stageTiles();
+    if (first < last) fetchTiles(first * BK, false);
+    barrier();
+    [[dont_unroll]] for (uint tile = first; tile < last; tile++) {
+        multiply();
+        barrier(); // nobody reads the old tiles any more
+        stageTiles();
+        fetchTiles(min(tile + 1, last - 1) * BK, false); // repeating one is cheaper than a branch
+        barrier(); // the new ones are whole
+    }
+    multiply();
 }
 
 // The sharers' sums meet in shared memory, a row of fragments at a time, and leave as quads.
@@ -285,8 +289,9 @@ void storeSums(uint batch, uint slice, uint row0, uint col0) {
             coopMatStore(sums[i][j], tiles, gl_SubgroupID * PATCH + j * (CN / 4), PITCH_C, BY_ROWS);
         if (SHARERS > 1) barrier();
         else subgroupBarrier();
-        for (uint q = thread; q < CM * WN / 4; q += SHARERS * SUBGROUP_SIZE) {
-            uint row = q / (WN / 4), quad = q % (WN / 4);
+        [[unroll]] for (uint first = 0; first < CM * WN / 4; first += SHARERS * SUBGROUP_SIZE) {
+            uint row = (first + thread) / (WN / 4), quad = (first + thread) % (WN / 4);
+            if (row >= CM) continue;
             Quad total = Quad(0);
             [[unroll]] for (uint each = 0; each < SHARERS; each++) total += asSums(tiles[patches + each * PATCH + row * PITCH_C + quad]);
             storeSlice(batch, slice, row0 + i * CM + row, col0 + quad * 4, total);
@@ -311,6 +316,6 @@ void main() {
     uint batch = group.z / SLICES, slice = group.z % SLICES, tilesAlongK = (K + BK - 1) / BK;
     uint each = tilesAlongK / SLICES, spare = tilesAlongK % SLICES;
     startTiles(batch, group.y * BM, group.x * BN);
-    if (K > 0) addTiles(slice * each + min(slice, spare), each + (slice < spare ? 1 : 0));
+    if (K > 0) addTiles(slice * each + min(slice, spare), (slice + 1) * each + min(slice + 1, spare) - 1);
     storeSums(batch, slice, group.y * BM + y, group.x * BN + x);
 }

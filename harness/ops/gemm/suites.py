@@ -92,7 +92,7 @@ def drawn(seed: int) -> Cases:
 
     def size(least: int, most: int) -> int:
         """Half are whole multiples of 32, as in most networks."""
-        value = round(least * (most / least) ** source.random())
+        value: int = round(least * (most / least) ** source.random())
         return value // 32 * 32 if source.random() < 0.5 and value > 32 else value
 
     while True:

@@ -101,7 +101,7 @@ class Context:
 
     def pipeline(self, launch: Launch, one: Pass) -> Pipeline:
         key = _pipeline_key(launch, one)
-        return self._keep(key, self._pipelines.pop(key, None) or Pipeline(self.device, *key))
+        return self._keep(key, self._pipelines.pop(key) if key in self._pipelines else Pipeline(self.device, *key))
 
     def _keep(self, key: PipelineKey, pipeline: Pipeline) -> Pipeline:
         self._pipelines[key] = pipeline  # so the first is the one that was used longest ago

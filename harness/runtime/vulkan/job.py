@@ -41,6 +41,7 @@ class Schedule:
     steps: tuple[Step, ...]
     temporaries: tuple[int, ...]  # the bytes of each
     packings: tuple[Step, ...] = ()  # of weights: they run once, before the others and off the clock
+    launch: Launch | None = None  # that all the steps come from, if there is only one
 
     @classmethod
     def of_launch(cls, launch: Launch, buffers: int, device: DeviceInfo, constant_b: bool = False) -> Self:
@@ -48,7 +49,7 @@ class Schedule:
         bindings = (*map(Binding, range(buffers)), *unused, Binding(buffers))
         parts = launch.packing_and_rest if constant_b and launch.packs_b else (launch,)
         *packings, step = (Step("", part, bindings) for part in parts)
-        return cls(device.index, (step,), (launch.scratch_bytes,), tuple(packings))
+        return cls(device.index, (step,), (launch.scratch_bytes,), tuple(packings), launch)
 
     @functools.cached_property
     def code(self) -> str:
