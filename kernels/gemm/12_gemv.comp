@@ -12,8 +12,7 @@ passes = "min(SLICES, 2)"
 grid = ["ceil_div(M * N, CELLS) if PASS else ceil_div(N, WIDE if THIN_M else THIN)",
         "1 if PASS else ceil_div(M, THIN if THIN_M else WIDE)", "BATCH if PASS else BATCH * SLICES"]
 scratch = "4 * BATCH * SLICES * M * N if SLICES > 1 else 0"
-constraints = ["0 < LINES <= 16", "LINES % CHUNK == 0 or WIDE_ALONG_K", "SUBGROUP_SIZE % LANES == 0",
-               "0 < SLICES <= max(ceil_div(K, BK), 1)"]
+constraints = ["0 < LINES <= 16", "LINES % CHUNK == 0 or WIDE_ALONG_K", "SUBGROUP_SIZE % LANES == 0", "SLICES > 0"]
 fallbacks = [{ SUBGROUPS = 1 }]
 auto = "min(M, N) <= 8"
 variants = [
@@ -31,7 +30,7 @@ THIN_M = "M < N"
 THIN = "8 if min(M, N) > 4 else 4 if min(M, N) > 2 else max(1, min(M, N))"
 
 [pushed]
-SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(max(M, N), WIDE), 1), K // 8192, K // BK))"
+SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(max(M, N), WIDE), 1), K // 8192))"
 
 [tune]
 SUBGROUPS = [1, 2, 4, 8, 16]

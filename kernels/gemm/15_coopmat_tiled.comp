@@ -18,7 +18,7 @@ fallbacks = [{ BK = 64 }, { BM = 32, BN = 32, BK = 16, WM = 16, WN = 16 },
              { BM = 64, BN = 64, WM = 32, WN = 32 }, { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 },
              { BM = 64, BN = 32, WM = 32, WN = 32 }]
 auto = "M * N * BATCH >= 2048 * 1024 and min(M, N) > 8"
-variants = [{}, { BM = 256, BN = 128 }, { BN = 128 }, { BM = 64, BN = 128, BK = 64, WN = 32, COVER = 2 }]
+variants = [{}, { BM = 256, BN = 128 }]
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"

@@ -21,7 +21,7 @@ constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "
 fallbacks = [{ BM = 128, BN = 128, STEPS = 2, AHEAD = 2 }, { BM = 16, BN = 32, WM = 16, WN = 16, STEPS = 2, AHEAD = 2 },
              { BM = 64, BN = 64, WM = 64 }]
 auto = "M >= 2048 and M * N * BATCH >= 2048 * 2048 and N >= 256 and K >= 512"
-variants = [{}, { BM = 64, BN = 128, WM = 64 }]
+variants = [{}]
 
 [constants]
 CHUNK = "16 // INPUT_BYTES"
