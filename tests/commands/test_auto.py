@@ -1,0 +1,123 @@
+"""`auto` as a rung's name on the commands, and the cost model that `tune auto` fits for it."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.ops.gemm import suites
+from harness.planning import catalog, fits
+from harness.planning.choice import auto_plan
+from harness.planning.costs import LAYOUTS, Costs, Tile, load_of, microseconds
+from harness.tuning.fitting import fitted
+from harness.tuning.sampling import Sample
+from tests.support import MACHINE, gemm_problem
+
+SMALL_TILES = {"BM": 32, "BN": 32, "BK": 16, "TM": 4, "TN": 4, "WM": 16, "WN": 32}
+
+
+def variant(rung, parameters, **costs):
+    if rung in (each.name for each in catalog.shipped("gemm")):
+        parameters = MACHINE.plan(catalog.find(rung), gemm_problem(64, 64, 64), parameters).parameters
+    parameters = {name: value for name, value in parameters.items() if name != "SLICES"}
+    return fits.FittedVariant(rung, parameters, list(Costs(**costs)), [1.0] * 3 * LAYOUTS)
+
+
+def store_model(*variants):
+    return fits.save(Path("results"), fits.Fit(MACHINE.gpu.name, "", "f32", 16, 100, 0.1, variants))
+
+
+def auto_row(cli, size):
+    (row,) = cli("bench", "auto", "--only", "--json", "--sizes", size).rows
+    assert row["status"] == "ok"
+    return row
+
+
+def test_every_command_takes_it(cli):
+    assert auto_row(cli, "64x2x64")["picked"] == "gemv"
+    assert "auto: tiled" in cli("run", "AUTO", 32, 32, 32).out
+    assert cli("check", "auto", "--suite", "netlib", "--sample", 5, "--json").rows[0]["passed"] == 5
+    assert cli("compare", "tiled", "auto", "--sizes", 32).status == 0
+    assert cli("export", "auto", 32, "-o", "out").status == 0
+    assert sorted(path.suffix for path in Path("out").iterdir()) == [".json", ".spv"]
+    (row,) = cli("run", "attention/auto", 1, 70, 32, "--json").rows
+    assert (row["status"], row["picked"]) == ("ok", "attention/decode")
+
+
+def test_what_it_cannot_take_is_refused(cli):
+    assert cli("run", "auto", 32, "--set", "BM=32").refused("auto chooses its own parameters")
+    assert cli("tune", "auto", 32).refused("draws its own shapes")
+    assert cli("tune", "auto", "--trans-a").refused("draws its own shapes")
+    assert cli("tune", "attention/auto").refused("only for gemm")
+
+
+def test_it_follows_the_model_and_cuts_a_long_k(cli):
+    store_model(variant("pipelined", {}, launch=1000), variant("split_k", SMALL_TILES))
+    short, long = auto_row(cli, "32x32x32"), auto_row(cli, "32x32x8000")
+    assert (short["picked"], short["parameters"]["BM"], short["parameters"]["SLICES"]) == ("split_k", 32, 1)
+    assert long["parameters"]["SLICES"] >= 8
+    assert long["resources"]["scratch_bytes"] == long["parameters"]["SLICES"] * 32 * 32 * 4
+    store_model(variant("pipelined", {}), variant("split_k", SMALL_TILES, launch=1000))
+    assert auto_row(cli, "32x32x32")["picked"] == "pipelined"
+
+
+def test_a_model_that_is_damaged_or_names_what_is_gone_is_passed_over(cli):
+    good = variant("split_k", SMALL_TILES, launch=1000)
+    renamed = fits.FittedVariant("split_k", {**good.parameters, "GONE": 1}, list(Costs()), good.by_layout)
+    path = store_model(variant("gone", {}), renamed, good)
+    assert auto_row(cli, 32)["picked"] == "split_k"
+    whole = path.read_text()
+    for text in (whole[:50], whole.replace("1000", "-1"), whole.replace('"cores": 16', '"cores": 0'), "[]"):
+        path.write_text(text)
+        assert auto_row(cli, 32)["picked"] == "tiled"
+
+
+def test_scratch_stays_within_the_operands():
+    store_model(variant("split_k", SMALL_TILES, slice_traffic=1e-9, slice_latency=1e-9, second_pass=1e-9))
+    cut = 0
+    for shape in itertools.product((1, 33, 100), (3, 64, 200), (64, 300, 9000)):
+        problem = gemm_problem(*shape)
+        scratch = auto_plan(problem, MACHINE, {}, [Path("results")]).launch.scratch_bytes
+        assert scratch <= sum(layout.nbytes for layout in problem.layouts)
+        cut += scratch > 0
+    assert cut > 10
+
+
+def test_tune_fits_a_model_that_auto_then_uses(cli):
+    (fit,) = cli("tune", "auto", "--dtype", "f32", "--budget", 0.1, "--json").rows
+    assert json.loads(Path(fit["path"]).read_text())["variants"] == fit["variants"]
+    assert auto_row(cli, 32)["picked"] in {each["rung"] for each in fit["variants"]}
+
+
+def test_fitting_finds_a_known_model_again():
+    truth, tile, flat = Costs(launch=7, turn_work=0.3, occupancy=4), Tile(64, 64, 16), np.ones((LAYOUTS, 3))
+    drawn = itertools.islice(suites.drawn(5), 300)
+    launches = [(gemm_problem(*shape, **options), 1 + index % 3) for index, (shape, options) in enumerate(drawn)]
+
+    def times(costs, by_layout, some):
+        return np.array([microseconds(costs, by_layout, load_of(x, tile, slices), 100) for x, slices in some])
+
+    seen, unseen = launches[:200], launches[200:]
+    samples = [
+        Sample(0, x, tile, slices, t / 1e6) for (x, slices), t in zip(seen, times(truth, flat, seen), strict=True)
+    ]
+    found = fitted(samples, np.ones(len(samples)), 100)
+    np.testing.assert_allclose(times(*found, unseen), times(truth, flat, unseen), rtol=0.1)
+
+
+def test_the_unseen_shapes_cover_the_range_and_are_never_fitted_on():
+    unseen = list(suites.unseen(None, None))
+    shapes = [shape for shape, _ in unseen]
+    assert not set(shapes) & {shape for shape, _ in itertools.islice(suites.drawn(suites.FIT_SEED), 20000)}
+    assert len({(options["trans_a"], options["trans_b"]) for _, options in unseen}) == 4
+    assert any(options["batch"] > 1 for _, options in unseen)
+    for sizes, (low, high) in zip(zip(*shapes, strict=True), ((2, 8192), (2, 8192), (128, 250_000)), strict=True):
+        assert min(sizes) <= low < high <= max(sizes)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_its_rows_are_cached_by_what_it_picked(cli, dtype):
+    first, again = (cli("bench", "auto", "--only", "--json", "--sizes", 40, "--dtype", dtype).rows[0] for _ in range(2))
+    assert (first["cached"], again["cached"], again["picked"]) == (False, True, first["picked"])
