@@ -71,7 +71,7 @@ def ranking(problem: Problem, device: DeviceInfo, folders: Sequence[Path]) -> li
     if not (fit and isinstance(problem, Gemm) and problem.flops):
         return []
     rungs = {rung.name: rung for rung in catalog.shipped(Gemm.op) if problem.precision in rung.types}
-    # A later version may have dropped a rung, or a parameter.
+    # A later version may have dropped a rung.
     usable = [each for each in fit.variants if each.rung in rungs and rungs[each.rung].header.variants]
     variants = [Variant(rungs[each.rung], each.parameters) for each in usable]
     options = []
