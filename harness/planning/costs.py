@@ -51,6 +51,7 @@ class Costs(NamedTuple):
     """One variant on one device. Times are in microseconds, and sizes in megabytes."""
 
     launch: float = 3
+    evenness: float = 0.05  # the share of a last wave's idle time that the rung wins back
     turn_latency: float = 0.4  # of a turn, in a workgroup that has a core to itself
     group_latency: float = 0.5  # and of its start and end
     occupancy: float = 2  # workgroups that a core runs at once
@@ -75,6 +76,7 @@ USUAL_AREA = 4096
 def microseconds(costs: Costs, by_layout: Array, load: Load, cores: int) -> Array:
     """The largest of three limits, softened. `by_layout` is [LAYOUTS, 3]: a factor for each of them."""
     busiest = np.ceil(load.groups / cores)  # workgroups on one core
+    busiest -= min(costs.evenness, 1) * (busiest - load.groups / cores)
     rounds = np.maximum(busiest / costs.occupancy, 1)
     rounds = (rounds + np.ceil(busiest / max(round(costs.occupancy), 1))) / 2
     size = (load.area / USUAL_AREA) ** costs.area_share
