@@ -39,8 +39,8 @@ done
 
 # The GPU ladder
 bench ladder naive coalesced tiled register_tiled partially_vectorized vectorized double_buffered \
-    subgroup_shuffle warp_tiled pipelined split_k coopmat_naive coopmat coopmat_tiled coopmat2 cublas \
-    avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
+    subgroup_shuffle warp_tiled pipelined split_k last_wave coopmat_naive coopmat coopmat_tiled coopmat2 packed \
+    coopmat_split cublas avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
 bench forms pipelined coopmat_tiled cublas --shapes docs/forms.csv
 bench deepbench pipelined split_k gemv cublas --suite deepbench
 bench llm gemv coopmat_gemv coopmat_tiled cublas --suite llm --dtype f16 --cold

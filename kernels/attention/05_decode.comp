@@ -1,17 +1,19 @@
 #version 460
 // With one query, the flash rungs multiply tiles of padding, on too few workgroups to fill the GPU. All that
 // matters now is to read the cache once, at full speed. So the keys are cut into slices, each with a softmax of
-// its own, and a second pass merges them. Query heads that share a key head go together, and nothing is staged.
+// its own. The subgroups of a workgroup merge their parts in shared memory, and a second pass merges the slices.
+// Query heads that share a key head go together, and no key is staged.
 /* toml
 summary = "For a few queries and a long cache: slices of the keys run side by side"
 types = ["f32", "f16", "bf16"]
-workgroup = ["SUBGROUP_SIZE"]
-passes = 2
+workgroup = ["SUBGROUP_SIZE if PASS else THREADS"]
+passes = "min(SLICES, 2)"
 grid = ["ceil_div(D, SUBGROUP_SIZE) if PASS else SLICES", "GROUP * M if PASS else ceil_div(GROUP * M, ROWS)",
         "HEADS // GROUP"]
-scratch = "4 * HEADS * M * SLICES * (D + 2)"
-constraints = ["0 < TN <= 16", "0 < ROWS <= 16"]
-depth = "N // SLICES"
+scratch = "4 * HEADS * M * SLICES * (D + 2) if SLICES > 1 else 0"
+constraints = ["0 < TN <= 16", "0 < ROWS <= 16", "MOST_SUBGROUPS <= 32"]
+fallbacks = [{ MOST_SUBGROUPS = 4 }, { MOST_SUBGROUPS = 1 }]
+depth = "N // (SLICES * SUBGROUPS)"
 auto = "M * GROUP <= 16"
 
 [constants]
@@ -19,10 +21,13 @@ CHUNK = "16 // INPUT_BYTES"
 STORED = "ceil_div(D, CHUNK)"
 LANES = "min(SUBGROUP_SIZE, 4 if STORED <= 4 else 8 if STORED <= 8 else 16 if STORED <= 16 else 32)"
 ROWS = "max(1, min(GROUP * M, MOST_ROWS))"
-SLICES = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // 64, 256))"
+PARTS = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // 64))"
+SUBGROUPS = "max(1, min(PARTS, MOST_SUBGROUPS, 32 if ROWS * TN <= 8 else 4))"
+SLICES = "min(PARTS // SUBGROUPS, 256)"
 
 [tune]
 GROUPS = [1056, 1584, 2112, 3168, 4224, 8448]
+MOST_SUBGROUPS = [4, 8, 16, 24, 32]
 MOST_ROWS = [2, 4, 8]
 TN = [1, 2, 4, 8]
 */
@@ -40,7 +45,7 @@ layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
 const uint BOOLEAN = 1, ADDED = 2;
 layout(constant_id = 2) const bool CAUSAL = false;
 layout(constant_id = 3) const uint MASK = 0;
-layout(constant_id = 4) const uint GROUPS = 1584; // the keys are cut until there are about this many workgroups
+layout(constant_id = 4) const uint GROUPS = 1584; // the keys are cut until there are about this many subgroups
 layout(constant_id = 5) const uint MOST_ROWS = 4; // queries, of one head or of several, for each workgroup
 layout(constant_id = 6) const uint TN = 8;        // keys that a team loads at once
 layout(constant_id = 7) const uint CHUNK = 4;     // elements in a uvec4
@@ -49,6 +54,10 @@ layout(constant_id = 9) const uint LANES = 32;    // in a team, which shares eac
 layout(constant_id = 10) const uint ROWS = 4;
 layout(constant_id = 11) const uint SLICES = 1;
 layout(constant_id = 12) const uint PASS = 0;
+layout(constant_id = 13) const uint MOST_SUBGROUPS = 24; // in a workgroup; at most 4 if each needs many registers
+layout(constant_id = 14) const uint PARTS = 4;           // of the keys, one for each subgroup
+layout(constant_id = 15) const uint SUBGROUPS = 4;
+const uint THREADS = SUBGROUPS * SUBGROUP_SIZE;
 const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN, CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK;
 const uint MERGED = SLICES < SUBGROUP_SIZE ? SLICES : SUBGROUP_SIZE; // slices that the second pass loads at once
 
@@ -141,16 +150,43 @@ void addKeys(uint keyHead, uint row0, uint key0) {
     }
 }
 
-// Merges the teams' parts of row i, and writes them out.
-void storeSlice(uint i, uint first) {
+const uint PEAK = STORED * CHUNK, TOTAL = PEAK + 1; // they follow the sums
+shared float parts[ROWS][SUBGROUPS][TOTAL + 1];
+
+// Merges the teams' shares of row i into this subgroup's part.
+void mergeTeams(uint i) {
     float highest = across(peak[i], LANES, SUBGROUP_SIZE, true), shrink = exp(peak[i] - highest);
     [[unroll]] for (uint own = 0; own < OWN; own++) {
         uint d = ownChunk(own / CHUNK) * CHUNK + own % CHUNK;
         float sum = across(shrink * sums[i][own], LANES, SUBGROUP_SIZE, false);
-        if (gl_SubgroupInvocationID < LANES && d < D) slices[first + d] = sum;
+        if (gl_SubgroupInvocationID < LANES && d < PEAK) parts[i][gl_SubgroupID][d] = sum;
     }
     float whole = across(shrink * total[i], LANES, SUBGROUP_SIZE, false);
     if (gl_SubgroupInvocationID == 0) {
+        parts[i][gl_SubgroupID][PEAK] = highest;
+        parts[i][gl_SubgroupID][TOTAL] = whole;
+    }
+}
+
+// A total is at least 1, unless the query sees no key.
+void storeO(uint row, uint d, float sum, float whole) { O[row * ld + d] = INPUT(sum / max(whole, 1)); }
+
+// Merges the subgroups' parts of one cell. With one slice, that is the result.
+void mergeParts(uint i, uint d, uint row, uint slice) {
+    float highest = LOWEST, sum = 0, whole = 0;
+    [[unroll]] for (uint part = 0; part < SUBGROUPS; part++) highest = max(highest, parts[i][part][PEAK]);
+    [[unroll]] for (uint part = 0; part < SUBGROUPS; part++) {
+        float shrink = exp(parts[i][part][PEAK] - highest);
+        sum += shrink * parts[i][part][d];
+        whole += shrink * parts[i][part][TOTAL];
+    }
+    if (SLICES == 1) {
+        storeO(row, d, sum, whole);
+        return;
+    }
+    uint first = (row * SLICES + slice) * (D + 2);
+    slices[first + d] = sum;
+    if (d == 0) {
         slices[first + D] = highest;
         slices[first + D + 1] = whole;
     }
@@ -168,32 +204,35 @@ void attendToSlice(uint keyHead, uint row0, uint slice) {
             sums[i][d] = 0;
         }
     }
-    [[dont_unroll]] for (uint key0 = slice * BN; key0 < N; key0 += SLICES * BN)
+    [[dont_unroll]] for (uint key0 = (slice * SUBGROUPS + gl_SubgroupID) * BN; key0 < N; key0 += SLICES * SUBGROUPS * BN)
         addKeys(keyHead, row0, key0 + gl_SubgroupInvocationID / LANES);
-    [[unroll]] for (uint i = 0; i < ROWS; i++)
-        if (row0 + i < end) storeSlice(i, ((row0 + i) * SLICES + slice) * (D + 2));
+    [[unroll]] for (uint i = 0; i < ROWS; i++) mergeTeams(i);
+    barrier();
+    for (uint cell = gl_LocalInvocationIndex; cell < ROWS * PEAK; cell += THREADS) {
+        uint i = cell / PEAK, d = cell % PEAK;
+        if (row0 + i < end && d < D) mergeParts(i, d, row0 + i, slice);
+    }
 }
 
 // The lanes share the search for the highest peak, and then all the slices' loads are on their way at once.
-// A total is at least 1, unless the query sees no key.
 void mergeSlices(uint row, uint d) {
     float highest = LOWEST, sum = 0, whole = 0;
     for (uint slice = gl_SubgroupInvocationID; slice < SLICES; slice += SUBGROUP_SIZE)
         highest = max(highest, slices[(row * SLICES + slice) * (D + 2) + D]);
     highest = across(highest, 1, SUBGROUP_SIZE, true);
     for (uint slice0 = 0; slice0 < SLICES; slice0 += MERGED) {
-        vec3 parts[MERGED];
+        vec3 loaded[MERGED];
         [[unroll]] for (uint i = 0; i < MERGED; i++) {
             uint first = (row * SLICES + min(slice0 + i, SLICES - 1)) * (D + 2);
-            parts[i] = vec3(slices[first + min(d, D - 1)], slices[first + D], slices[first + D + 1]);
+            loaded[i] = vec3(slices[first + min(d, D - 1)], slices[first + D], slices[first + D + 1]);
         }
         [[unroll]] for (uint i = 0; i < MERGED; i++) {
-            float shrink = slice0 + i < SLICES ? exp(parts[i].y - highest) : 0;
-            sum += shrink * parts[i].x;
-            whole += shrink * parts[i].z;
+            float shrink = slice0 + i < SLICES ? exp(loaded[i].y - highest) : 0;
+            sum += shrink * loaded[i].x;
+            whole += shrink * loaded[i].z;
         }
     }
-    if (d < D) O[row * ld + d] = INPUT(sum / max(whole, 1));
+    if (d < D) storeO(row, d, sum, whole);
 }
 
 void main() {

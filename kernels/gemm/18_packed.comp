@@ -9,7 +9,7 @@ types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 passes = 2
-packs_b = ["BN", "BK", "CN", "CK", "SUBGROUP_SIZE", "BY_LANES"]
+packs_b = ["BN", "BK", "CN", "CK", "SUBGROUP_SIZE", "BY_LANES", "RELAY"]
 grid = ["ceil_div(K, BK) if PASS == 0 and TRANS_B else ceil_div(N, BN)",
         "ceil_div(M, BM) if PASS else ceil_div(N, BN) if TRANS_B else ceil_div(K, BK)",
         "BATCH if PASS else BATCH_B"]
@@ -17,7 +17,7 @@ scratch = "BATCH_B * ceil_div(N, BN) * BN * ceil_div(K, BK) * BK * INPUT_BYTES"
 constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "WM * WN <= 192 * SUBGROUP_SIZE",
                "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0", "CM * PATCH % (4 * SUBGROUP_SIZE) == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0", "ROWS_A % 8 == 0",
-               "ROWS_B % 8 == 0", "STEPS % AHEAD == 0", "0 < STAGE_AT <= STEPS", "STRIPE > 0"]
+               "ROWS_B % 8 == 0", "STEPS % AHEAD == 0", "0 < STAGE_AT <= STEPS", "STRIPE > 0", "not RELAY or AHEAD % 2 == 0"]
 fallbacks = [{ BM = 128, BN = 128, STEPS = 2, AHEAD = 2 }, { BM = 16, BN = 32, WM = 16, WN = 16, STEPS = 2, AHEAD = 2 },
              { BM = 64, BN = 64, WM = 64 }]
 auto = "M >= 2048 and M * N * BATCH >= 2048 * 2048 and N >= 256 and K >= 512"
@@ -80,6 +80,11 @@ layout(constant_id = 12) const bool BY_LANES = true; // false leaves a packed fr
 layout(constant_id = 13) const bool EDGES = true;    // false when every tile of C is whole
 layout(constant_id = 14) const uint CHUNK = 8;       // elements in a uvec4
 layout(constant_id = 15) const uint AHEAD = 4;       // steps of B on their way at once
+#ifdef DTYPE_int8
+layout(constant_id = 16) const bool RELAY = true;    // B takes a short way through shared memory: see relayB
+#else
+layout(constant_id = 16) const bool RELAY = false;
+#endif
 layout(constant_id = 17) const uint STAGE_AT = 1;    // the next tile of A is staged this many steps before it is due
 layout(constant_id = 18) const uint STRIPE = 8;      // rows of tiles that run together
 const uint RELU = 1, GELU = 2;
@@ -120,11 +125,12 @@ layout(binding = 4) readonly buffer Packed { uvec4 packedB[]; };   // and the se
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 const int ORDER_A = TRANS_A ? BY_COLUMNS : BY_ROWS, ORDER_B = TRANS_B ? BY_COLUMNS : BY_ROWS;
 
-// Shared memory holds a tile of B while packing. Then it holds two of A, and at the end a patch of CM x PATCH cells
-// of C for each subgroup.
+// Shared memory holds a tile of B while packing. Then it holds two of A and any relay, and at the end a patch of
+// CM x PATCH cells of C for each subgroup.
 const uint PATCH = WN / CN % 2 == 0 ? 2 * CN : CN, PITCH_C = PATCH / 4 + 2, PATCHES = SUBGROUPS * CM * PITCH_C;
 const uint SIDE = ROWS_A * PITCH_A;
-shared uvec4 tiles[PASS == 0 ? ROWS_B * PITCH_B : 2 * SIDE > PATCHES ? 2 * SIDE : PATCHES];
+const uint PITCH_RELAY = WN / CN * CK / CHUNK + 1, IN_LOOP = 2 * SIDE + (RELAY ? SUBGROUPS * CN * PITCH_RELAY : 0);
+shared uvec4 tiles[PASS == 0 ? ROWS_B * PITCH_B : IN_LOOP > PATCHES ? IN_LOOP : PATCHES];
 
 #ifdef DTYPE_int8
 Quad asSums(uvec4 bits) { return ivec4(bits); }
@@ -182,7 +188,7 @@ uint tilesAlongK() { return (K + BK - 1) / BK; }
 uint packedStream(uint matrix, uint column) { return (matrix * ((N + BN - 1) / BN) + column) * tilesAlongK() * PACKED_TILE; }
 
 // Which cells a lane holds is the driver's secret, but it is the same in both passes. So cells go to memory and come
-// back in whatever order they have, and neither way costs an instruction.
+// back in whatever order they have, and for 16-bit types neither way costs an instruction.
 #if defined(DTYPE_int8)
 uint wordOf(FragmentB b, uint w) { return pack32(u8vec4(i8vec4(b[4 * w], b[4 * w + 1], b[4 * w + 2], b[4 * w + 3]))); }
 INPUT cellOf(uvec4 bits, uint e) { return unpack8(int(bits[e / 4]))[e % 4]; }
@@ -197,8 +203,10 @@ INPUT cellOf(uvec4 bits, uint e) { return unpackFloat2x16(bits[e / 2])[e % 2]; }
 // Where a lane's share is not one chunk, as on chips that keep each cell twice, a fragment stays a small matrix.
 bool byLanes() {
     FragmentB b;
-    return BY_LANES && PACKED_FRAGMENT == SUBGROUP_SIZE && b.length() == CHUNK;
+    return BY_LANES && !RELAY && PACKED_FRAGMENT == SUBGROUP_SIZE && b.length() == CHUNK;
 }
+
+bool relayed() { return RELAY && PACKED_FRAGMENT == SUBGROUP_SIZE; }
 
 // The first pass: one tile of B, with zeros for the terms past K.
 void packTile(uint matrix, uint column, uint tile) {
@@ -225,6 +233,7 @@ uint fromA[CHUNKS_A];
 uvec4 nextA[CHUNKS_A];       // the next tile of A, on its way from global to shared memory
 uvec4 nextB[AHEAD][WN / CN]; // the next steps of B
 FragmentA a[WM / CM];
+FragmentB relayedB[2][WN / CN];
 FragmentSums sums[WM / CM][WN / CN];
 
 void fetchA(uint k0, bool ragged) {
@@ -245,10 +254,27 @@ void readA(uint i, uint side, uint k) {
 // `fromB` is where this lane's part of a packed tile starts.
 void fetchB(uint fromB, uint step) {
     [[unroll]] for (uint j = 0; j < WN / CN; j++)
-        if (byLanes()) nextB[step % AHEAD][j] = packedB[fromB + step * PACKED_STEP + j * PACKED_FRAGMENT];
+        if (byLanes() || relayed()) nextB[step % AHEAD][j] = packedB[fromB + step * PACKED_STEP + j * PACKED_FRAGMENT];
+}
+
+void meetSubgroup() {
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+}
+
+// NVIDIA's compiler fills a fragment of bytes one byte at a time, which is slower than multiplying it. So for int8
+// a subgroup puts each step of B into a corner of shared memory that is all its own, and loads fragments from there.
+void relayB(uint step) {
+    uint corner = 2 * SIDE + gl_SubgroupID * CN * PITCH_RELAY, lane = gl_SubgroupInvocationID;
+    meetSubgroup();
+    [[unroll]] for (uint j = 0; j < WN / CN; j++)
+        tiles[corner + lane % CN * PITCH_RELAY + j * (CK / CHUNK) + lane / CN] = nextB[step % AHEAD][j];
+    meetSubgroup();
+    [[unroll]] for (uint j = 0; j < WN / CN; j++)
+        coopMatLoad(relayedB[step % 2][j], tiles, corner + j * (CK / CHUNK), PITCH_RELAY, BY_COLUMNS);
 }
 
 FragmentB fragmentB(uint fromB, uint step, uint j) {
+    if (relayed()) return relayedB[step % 2][j];
     FragmentB b;
     if (byLanes()) [[unroll]] for (uint e = 0; e < CHUNK; e++) b[e] = cellOf(nextB[step % AHEAD][j], e);
     else coopMatLoad(b, packedB, fromB + step * PACKED_STEP + j * PACKED_FRAGMENT, CK / CHUNK, BY_COLUMNS);
@@ -266,6 +292,7 @@ void addTile(uint side, uint stream, inout uint fromB, uint next, bool more) {
         else if (more) fetchB(later, wanted - STEPS);
         if (more && step + STAGE_AT == STEPS) stageA(SIDE - side);
         if (last) barrier(); // the other side is whole, and nobody reads this one any more
+        if (relayed() && (more || !last)) relayB(step + 1);
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
             [[unroll]] for (uint turn = 0; turn < WN / CN; turn++) {
                 uint j = i % 2 == 0 ? turn : WN / CN - 1 - turn; // each multiply shares an operand with the one before
@@ -285,10 +312,12 @@ void addTerms(uint batch, uint row0, uint column) {
         fromA[i] = batch * (strideA / CHUNK) + offset(own(i, WIDTH_A), !TRANS_A, row0, M, lda / CHUNK);
     uint stream = packedStream(strideB == 0 ? 0 : batch, column) + x / CN * PACKED_FRAGMENT;
     if (byLanes()) stream += gl_SubgroupInvocationID;
+    if (relayed()) stream += gl_SubgroupInvocationID % CN * (CK / CHUNK) + gl_SubgroupInvocationID / CN;
     uint whole = tilesAlongK() - 1, odd = whole % 2, fromB = stream + whole * PACKED_TILE;
     fetchA(whole * BK, true);
     [[unroll]] for (uint step = 0; step + 1 < AHEAD; step++) fetchB(fromB, step);
     stageA(odd * SIDE);
+    if (relayed()) relayB(0);
     barrier();
     [[unroll]] for (uint i = 0; i < WM / CM; i++) readA(i, odd * SIDE, 0);
     if (odd == 1) addTile(SIDE, stream, fromB, 0, true);

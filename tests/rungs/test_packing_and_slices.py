@@ -29,10 +29,18 @@ def test_the_epilogue_comes_once_after_all_the_terms(name):
     assert verdict(rung, problem, {} if name == "packed" else {"SLICES": 2}).reason == ""
 
 
+@pytest.mark.parametrize(("places", "whole", "tails"), [(1, 12, 0), (7, 7, 1), (11, 11, 6), (25, 0, 1), (40, 0, 2)])
+def test_a_last_wave_of_any_size(places, whole, tails):
+    problem = gemm_problem(300, 200, 777, batch=2, alpha=0.7, beta=1.3, bias=True, activation="relu", max_groups=5)
+    row = verdict(available("last_wave"), problem, {"PLACES": places})
+    assert (row.reason, row.parameters["WHOLE"], row.parameters["TAILS"]) == ("", whole, tails)
+
+
 @pytest.mark.parametrize("trans_b", [False, True])
-def test_fragments_packed_as_small_matrices(trans_b):
+@pytest.mark.parametrize("settings", [{"BY_LANES": 0}, {"RELAY": 1}], ids=str)
+def test_fragments_packed_as_small_matrices(trans_b, settings):
     problem = gemm_problem(35, 79, 131, "f16", trans_b=trans_b, batch=2)
-    assert verdict(available("packed"), problem, {"BY_LANES": 0}).reason == ""
+    assert verdict(available("packed"), problem, settings).reason == ""
 
 
 def test_a_row_says_whether_packing_was_timed(cli):
