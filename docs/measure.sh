@@ -27,7 +27,7 @@ limit=
 bench attention --op attention naive tiled flash flash_coopmat efficient flash2 cudnn --dtype f16
 bench attention-f32 --op attention naive tiled flash efficient torch --dtype f32 --sizes 2048 --batch 4 --heads 16
 bench prefill --op attention flash_coopmat efficient flash2 cudnn --dtype f16 --suite prefill
-bench decode --op attention flash_coopmat decode efficient flash2 cudnn --dtype f16 --suite decode
+bench decode --op attention flash_coopmat decode efficient flash2 cudnn ggml --dtype f16 --suite decode
 bench long --op attention flash_coopmat flash2 --dtype f16 --sizes 65536 --heads 2 --causal
 run block gemm-ladder block --force --label block --gemm coopmat_naive coopmat coopmat_tiled --attention flash_coopmat
 
@@ -41,11 +41,13 @@ done
 bench ladder naive coalesced tiled register_tiled partially_vectorized vectorized double_buffered \
     subgroup_shuffle warp_tiled pipelined split_k last_wave coopmat_naive coopmat coopmat_tiled coopmat2 packed \
     coopmat_split cublas avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
-bench forms pipelined coopmat_tiled cublas --shapes docs/forms.csv
-bench deepbench pipelined split_k gemv cublas --suite deepbench
-bench llm gemv coopmat_gemv coopmat_tiled cublas --suite llm --dtype f16 --cold
-bench bf16 coopmat_tiled cublas --dtype bf16 --sizes 256 512 1024 2048 4096 8192
-bench int8 coopmat_tiled cublas amx_int8 --dtype int8 --trans-b --sizes 256 512 1024 2048 4096
+bench unseen-f32 auto cublas --suite unseen --dtype f32 --max-seconds 1000
+bench unseen-f16 auto cublas ggml --suite unseen --dtype f16 --max-seconds 1000
+bench forms last_wave packed cublas --shapes docs/forms.csv
+bench deepbench auto cublas --suite deepbench --dtype f32
+bench llm auto cublas --suite llm --dtype f16 --cold
+bench bf16 packed cublas --dtype bf16 --shapes docs/layouts.csv
+bench int8 coopmat_tiled packed cublas --dtype int8 --shapes docs/layouts.csv
 bench ncnn pipelined ncnn --sizes 2048 4096
 bench add --op add --sizes 2^10 2^13 2^16 2^20 2^24 2^28
 

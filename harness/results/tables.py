@@ -107,6 +107,21 @@ def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     return Table(("rung", "peer", "CPU model", "threads", "size", "G(FL)OP/s", "peer", "share"), lines, 2)
 
 
+def over_all_shapes(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """Each rung against each peer of its run, over the problems on which both have a figure."""
+    series = grouped(rows, lambda row: (row.run, row.dtype, row.rung))
+    lines = []
+    for own, peer in itertools.permutations(series.values(), 2):
+        theirs = {(row.run, row.dtype, row.problem): speed(row) for row in peer if row.kind == "peer"}
+        ratios = [speed(row) / theirs[key] for row in own if (key := (row.run, row.dtype, row.problem)) in theirs]
+        if ratios and own[0].kind != "peer":
+            means = statistics.geometric_mean(ratios), statistics.geometric_mean(min(each, 1) for each in ratios)
+            figures = (f"{each:.0%}" for each in (*means, min(ratios)))
+            ahead = f"{sum(each > 1 for each in ratios)} of {len(ratios)}"
+            lines.append((own[0].rung, own[0].dtype, short_name(peer[0].rung), *figures, ahead))
+    return Table(("rung", "type", "peer", "geometric mean", "with wins counted as 100%", "worst", "ahead on"), lines, 3)
+
+
 def _told_apart(rows: Sequence[Row]) -> list[str]:
     """Each row's rung, with whatever its problem does not share with the others of its op."""
     peers = grouped(rows, lambda row: row.op)
@@ -192,5 +207,6 @@ def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
 
 
 TABLES: dict[str, Callable[[Sequence[Row], Sequence[Row]], Table]] = {
-    each.__name__: each for each in (ladder, by_size, best, beside_peers, variants, gains, bandwidth, memory, limits)
+    each.__name__: each
+    for each in (ladder, by_size, best, beside_peers, over_all_shapes, variants, gains, bandwidth, memory, limits)
 }

@@ -105,7 +105,9 @@ def test_a_path_bias_and_activation(tmp_path):
     ("shape", "dtype", "units", "expected"),
     [
         ((4096, 4096, 4096), "f32", True, "pipelined"),
-        ((4096, 4096, 4096), "f16", True, "coopmat_tiled"),
+        ((4096, 4096, 4096), "f16", True, "packed"),
+        ((1024, 4096, 4096), "f16", True, "coopmat_tiled"),
+        ((256, 256, 8192), "f16", True, "coopmat_split"),
         ((4096, 4096, 4096), "f16", False, "pipelined"),
         ((64, 64, 64), "f16", False, "tiled"),
         ((512, 512, 512), "f64", True, "register_tiled"),

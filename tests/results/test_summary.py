@@ -1,5 +1,6 @@
 from harness.results import plots
 from harness.results.summary import Share, shares
+from harness.results.tables import over_all_shapes
 from tests.support import made_up_row
 
 
@@ -44,3 +45,11 @@ def test_a_peer_from_the_same_run_comes_before_a_faster_one_from_another():
         made_up_row(rung="free", kind="peer", seconds=1e-4),
     ]
     assert shares(rows)[0] == Share("held", 1, True)
+
+
+def test_a_mean_over_shapes_pairs_each_peer_by_problem_and_run():
+    def rows(rung, times, run="a", kind="peer"):
+        return [made_up_row(rung=rung, kind=kind, run=run, shape=(n, n, n), seconds=t) for n, t in times.items()]
+
+    given = rows("auto", {1: 1, 2: 2, 3: 1}, kind="gpu") + rows("cublas", {1: 8, 2: 1}) + rows("ggml", {3: 1}, run="b")
+    assert over_all_shapes(given, []).lines == [("auto", "f32", "cublas", "200%", "71%", "50%", "1 of 2")]
