@@ -2,7 +2,7 @@
 # Repeats the runs that the docs cite, for an H100 and its host. Start it in the checkout.
 #   ./dev sh docs/measure.sh            those that are older than their kernels
 #   ./dev sh docs/measure.sh LABEL...   those with these labels
-#   ./dev sh docs/measure.sh --all      every one: about a quarter of an hour
+#   ./dev sh docs/measure.sh --all      every one: about twenty minutes
 # Each label's newest run replaces the one before.
 wanted=$*
 [ -n "$wanted" ] || wanted=$(gemm-ladder report --stale) || exit
@@ -43,11 +43,14 @@ bench ladder naive coalesced tiled register_tiled partially_vectorized vectorize
     coopmat_split cublas avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
 bench unseen-f32 auto cublas --suite unseen --dtype f32 --max-seconds 1000
 bench unseen-f16 auto cublas ggml --suite unseen --dtype f16 --max-seconds 1000
+bench examples auto cublas ggml --shapes docs/examples.csv --dtype f16
 bench forms last_wave packed cublas --shapes docs/forms.csv
-bench deepbench auto cublas --suite deepbench --dtype f32
-bench llm auto cublas --suite llm --dtype f16 --cold
-bench bf16 packed cublas --dtype bf16 --shapes docs/layouts.csv
-bench int8 coopmat_tiled packed cublas --dtype int8 --shapes docs/layouts.csv
+bench layouts-bf16 packed cublas --dtype bf16 --shapes docs/layouts.csv
+bench layouts-int8 coopmat_tiled packed cublas --dtype int8 --shapes docs/layouts.csv
+bench deepbench pipelined split_k gemv cublas --suite deepbench
+bench llm gemv coopmat_gemv coopmat_tiled coopmat_split cublas --suite llm --dtype f16 --cold
+bench bf16 coopmat_tiled cublas --dtype bf16 --sizes 256 512 1024 2048 4096 8192
+bench int8 coopmat_tiled cublas amx_int8 --dtype int8 --trans-b --sizes 256 512 1024 2048 4096
 bench ncnn pipelined ncnn --sizes 2048 4096
 bench add --op add --sizes 2^10 2^13 2^16 2^20 2^24 2^28
 
