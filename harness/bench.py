@@ -51,7 +51,7 @@ def run(args: Arguments) -> int:
         raise BadInput("--set needs the name of a rung")
 
     requests = options.requests(args, op, machine)
-    chosen = named or catalog.shipped(op.name)
+    chosen = named or catalog.unasked(op.name)
     sweep = Sweep(
         machine=machine,
         store=Store(args.results, args.label),

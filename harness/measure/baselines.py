@@ -73,6 +73,6 @@ def with_baselines(
         types = [dtype] if dtype else [each.name for each in peer.types if each in in_use]
         if peer.name in named:
             entries += [(peer, name) for name in types]
-        elif not only and (on_gpu or not beside_gpu):
+        elif not only and peer in catalog.unasked(peer.op) and (on_gpu or not beside_gpu):
             entries += [(peer, name) for name in types if not catalog.why_unavailable(peer, machine, name)]
     return entries

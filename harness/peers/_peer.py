@@ -36,7 +36,7 @@ class Peer:
     types: tuple[str, ...]
     plan: Callable[[Any, Host], Offer]  # takes a problem of its op
     on_gpu: bool = False
-    fetch: Callable[[], object] = lambda: None  # called when a user names it
+    fetch: Callable[[], object] | None = None  # for a peer that is downloaded, and so runs only when it is named
 
     @functools.cached_property
     def rung(self) -> Rung:

@@ -51,7 +51,8 @@ def find(text: str, op: str | None = None) -> Rung:
         names = {_plain(name): name for name in (*files, *peers)}
         name = names.get(_plain(qualified(op or DEFAULT_OP, text))) or names.get(_plain(text))
         if name in peers:
-            peers[name].fetch()
+            if fetch := peers[name].fetch:
+                fetch()
             return peers[name].rung
         if name is not None:
             return next(rung for rung in shipped(files[name].parent.name) if rung.name == name)
@@ -67,6 +68,11 @@ def find(text: str, op: str | None = None) -> Rung:
         except msgspec.ValidationError as error:
             raise BadInput(f"{rung.path}: only.{name}: {error}") from None
     return rung
+
+
+def unasked(op: str) -> list[Rung]:
+    """What may run without being named. It does not depend on what has been downloaded."""
+    return [rung for rung in shipped(op) if not (rung.kind == "peer" and all_peers()[rung.name].fetch)]
 
 
 def find_all(texts: Iterable[str], op: str | None = None) -> list[Rung]:

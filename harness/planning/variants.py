@@ -22,7 +22,7 @@ HOPELESS = 4  # times the traffic of the best tile
 @dataclass(frozen=True)
 class Variant:
     rung: Rung
-    parameters: Settings  # all but SLICES
+    parameters: Settings  # all but those that are pushed, which follow from the shape
 
     @property
     def can_slice(self) -> bool:

@@ -24,7 +24,7 @@ from harness.ops.oracle import random_values
 from harness.planning import catalog
 from harness.planning.costs import Tile
 from harness.planning.machine import Machine
-from harness.planning.variants import SLICES, Variant, worth_a_look
+from harness.planning.variants import Variant, worth_a_look
 from harness.rungs.header import Settings
 from harness.runtime.vulkan.context import Allocation, context_for
 from harness.runtime.vulkan.executor import Executor
@@ -111,7 +111,7 @@ class Sampler:
             for settings in variants if self._machine.has_real_gpu or not variants else [{}]:
                 with contextlib.suppress(Unavailable):
                     parameters = self._machine.plan(rung, problems[0], settings).parameters
-                    variant = Variant(rung, {name: value for name, value in parameters.items() if name != SLICES})
+                    variant = Variant(rung, {k: v for k, v in parameters.items() if k not in rung.header.pushed})
                     schedules += [self._schedule(variant, problem, 2) for problem in problems]
                     fitting.append(variant)
         if not fitting:

@@ -29,6 +29,7 @@ STRIPE = [1, 4, 8, 16]
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 
@@ -63,6 +64,7 @@ layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
 layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
 layout(binding = 2) readonly buffer BufferV { uvec4 V[]; };
 layout(binding = 3) writeonly buffer BufferO { INPUT O[]; };
+layout(binding = 3) writeonly buffer BufferWideO { uvec4 wideO[]; };
 layout(binding = 4) readonly buffer BufferMask { uint mask[]; }; // four booleans, or the bits of a float
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
@@ -281,11 +283,32 @@ void addKeys(uint head, uint query0, uint first, uint end, bool masks, bool same
     }
 }
 
+// One row of fragments goes through the tiles, which the loop has finished with, and leaves in whole chunks.
+void storeChunks(uint i, uint head, uint query0) {
+    uint base = gl_SubgroupID * CM * PITCH;
+    barrier();
+    EACH_STEP(step) {
+        FragmentC cells = FragmentC(0);
+        EACH_CELL(e) cells[e] = sums[i][step][e] * total[i][e];
+        coopMatStore(asOperand(cells, true), tiles, base + step * (CN / 8), PITCH, BY_ROWS);
+    }
+    subgroupBarrier();
+    [[unroll]] for (uint first = 0; first < CM * STORED; first += SUBGROUP_SIZE) {
+        uint chunk = first + gl_SubgroupInvocationID, row = chunk / STORED, column = chunk % STORED;
+        uint query = query0 + i * CM + row;
+        if (row < CM && query < M) wideO[(head * M + query) * STORED + column] = tiles[base + row * PITCH + column];
+    }
+}
+
 // A total is at least 1, unless the query sees no key.
-void storeSums(uint head, uint query0) {
+void storeSums(uint head, uint query0, bool sameLayout) {
     FragmentC place = places();
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
         EACH_CELL(e) total[i][e] = 1 / max(total[i][e], 1);
+        if (sameLayout && DIM % 8 == 0 && SUBGROUPS * CM <= 2 * BN) {
+            storeChunks(i, head, query0);
+            continue;
+        }
         EACH_STEP(step) EACH_CELL(e) {
             uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
             if (query < M && ((step + 1) * CN <= DIM || d < DIM))
@@ -322,5 +345,5 @@ void main() {
     if (!sameLayout) whole = 0;
     if (DIRECT && MASK == 0) addKeys(head, own0, 0, whole, false, true);
     addKeys(head, own0, whole, end, true, sameLayout);
-    storeSums(head, own0);
+    storeSums(head, own0, sameLayout);
 }

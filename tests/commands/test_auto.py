@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness.arrays.precision import PRECISIONS
 from harness.ops.gemm import suites
 from harness.planning import catalog, fits
 from harness.planning.choice import auto_plan
 from harness.planning.costs import LAYOUTS, Costs, Tile, load_of, microseconds
 from harness.tuning.fitting import fitted
-from harness.tuning.sampling import Sample
+from harness.tuning.sampling import Sample, Sampler
 from tests.support import MACHINE, gemm_problem
 
 SMALL_TILES = {"BM": 32, "BN": 32, "BK": 16, "TM": 4, "TN": 4, "WM": 16, "WN": 32}
@@ -89,6 +90,17 @@ def test_tune_fits_a_model_that_auto_then_uses(cli):
     (fit,) = cli("tune", "auto", "--dtype", "f32", "--budget", 0.1, "--json").rows
     assert json.loads(Path(fit["path"]).read_text())["variants"] == fit["variants"]
     assert auto_row(cli, 32)["picked"] in {each["rung"] for each in fit["variants"]}
+
+
+def test_every_rung_with_variants_is_admitted_and_keeps_nothing_of_the_shape_that_it_was_checked_on():
+    sampler = Sampler(MACHINE, PRECISIONS["f32"], timeout=300)
+    sampler.admit_variants(lambda settings, reason: pytest.fail(reason))
+    assert {each.rung.name for each in sampler.variants} == {"pipelined", "split_k", "gemv", "last_wave"}
+    for each in sampler.variants:
+        assert (
+            MACHINE.plan(each.rung, gemm_problem(1000, 3, 700), each.settings(1)).parameters.items()
+            >= each.parameters.items()
+        )
 
 
 def test_fitting_finds_a_known_model_again():

@@ -22,7 +22,7 @@ def own(rows):
     [
         ("tiled", "naive", "f16", True),  # it cannot fuse GELU
         ("pipelined", "flash", "f32", False),
-        ("split_k", "flash_coopmat", "f32", True),
+        ("split_k", "flash_coopmat", "f32", False),
         ("coopmat_tiled", "decode", "f16", False),
     ],
 )

@@ -25,7 +25,7 @@ def test_the_published_tables_agree_with_the_stored_rows(cli):
 def test_an_edited_figure_is_noticed_and_mended(cli):
     Path("docs").mkdir()
     page = Path(shutil.copy(ROOT / "README.md", "README.md"))
-    page.write_text(re.sub(r"\| pipelined \| \d+", "| pipelined | 99", page.read_text()))
+    page.write_text(re.sub(r"\| \d+,", "| 99,", page.read_text()))
     assert cli("report", "--check", "--results", ROOT / "results").status == 1
     assert cli("report", "--results", ROOT / "results").status == 0
     assert NOTE.sub("", page.read_text()) == NOTE.sub("", (ROOT / "README.md").read_text())

@@ -60,13 +60,16 @@ def test_a_shader_may_use_device_addresses():
     assert verdict(catalog.find(str(path)), gemm_problem(5, 7, 3)).reason == ""
 
 
+ON_MATRIX_UNITS = {name for name in SHADERS if "coopMatMulAdd" in catalog.find(name).source}
+
+
 def reasons(machine):
     return {name: catalog.why_unavailable(catalog.find(name), machine) for name in SHADERS}
 
 
 def test_without_matrix_units_only_their_rungs_are_skipped():
     skipped = {name: reason for name, reason in reasons(machine_with(matrix_shapes=())).items() if reason}
-    assert skipped.keys() == {name for name in SHADERS if name.startswith("coopmat")}
+    assert skipped.keys() == ON_MATRIX_UNITS
     assert all("no matrix units" in reason for reason in skipped.values())
 
 
@@ -83,7 +86,7 @@ def test_every_portable_rung_fits_any_subgroup_size_and_matrix_shape(size, shape
     skipped = {name for name, reason in reasons(machine).items() if reason} - {"coopmat2"}
     # With more lanes than half a fragment has cells, a staged rung may not share out its copies, and says so.
     too_wide = size > shape[0] * shape[1] // 2 or size == 128
-    assert skipped <= ({"coopmat", "coopmat_tiled", "coopmat_gemv"} if too_wide else set())
+    assert skipped <= (ON_MATRIX_UNITS - {"coopmat_naive"} if too_wide else set())
     parameters = machine.plan(catalog.find("coopmat_naive"), gemm_problem(9, 9, 9, "f16")).parameters
     assert parameters == dict(zip(("SUBGROUP_SIZE", "CM", "CN", "CK"), (size, *shape), strict=True))
 

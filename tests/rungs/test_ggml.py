@@ -1,0 +1,28 @@
+"""llama.cpp's Vulkan backend as a peer. The first test to name it downloads it."""
+
+import pytest
+
+from harness.planning import catalog
+from tests.support import available
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        ["ggml", 64, 32, 256],
+        ["ggml", 64, 1, 300, "--trans-a"],
+        ["ggml", 32, 64, 100, "--trans-b", "--batch", 2],
+        ["attention/ggml", 32, 256, 64, "--heads", 4, "--kv-heads", 2, "--causal"],
+    ],
+    ids=str,
+)
+def test_gets_the_same_problem_and_the_same_check(cli, problem):
+    available(problem[0])
+    (row,) = cli("run", *problem, "--json").rows
+    assert (row["status"], row["kind"], "llama.cpp" in row["driver"]) == ("ok", "peer", True)
+
+
+def test_runs_only_when_named_even_after_it_has_been_downloaded(cli):
+    available("ggml")
+    assert "ggml" not in {row["rung"] for row in cli("bench", "naive", "--sizes", 8, "--budget", 1e-9, "--json").rows}
+    assert {rung.name for rung in catalog.shipped("gemm")} - {rung.name for rung in catalog.unasked("gemm")} == {"ggml"}
