@@ -97,10 +97,8 @@ def test_every_rung_with_variants_is_admitted_and_keeps_nothing_of_the_shape_tha
     sampler.admit_variants(lambda settings, reason: pytest.fail(reason))
     assert {each.rung.name for each in sampler.variants} == {"pipelined", "split_k", "gemv", "last_wave"}
     for each in sampler.variants:
-        assert (
-            MACHINE.plan(each.rung, gemm_problem(1000, 3, 700), each.settings(1)).parameters.items()
-            >= each.parameters.items()
-        )
+        plan = MACHINE.plan(each.rung, gemm_problem(1000, 3, 700), each.settings(1))
+        assert plan.parameters.items() >= each.parameters.items()
 
 
 def test_fitting_finds_a_known_model_again():

@@ -62,9 +62,8 @@ def test_a_cut_shader_library_or_plot_is_made_again(tmp_path):
         own_copy("naive", old="SUM sum = SUM(0);", new=marker),
     )
     plans = [MACHINE.plan(catalog.find(file), gemm_problem(8, 8, 8)) for file in files]
-    shader = next(
-        x for x in plans[0].kernel.library.parents[2].rglob("*.spv") if x.read_bytes() == plans[1].launch.spirv
-    )
+    alike = (x for x in plans[0].kernel.library.parents[2].rglob("*.spv") if x.read_bytes() == plans[1].launch.spirv)
+    shader = max(alike, key=lambda path: path.stat().st_mtime_ns)  # the marker is folded away, so earlier runs' match
     bench(*files)
     products = {path: path.read_bytes() for path in (plans[0].kernel.library, shader, Path("plots/gemm-speed.png"))}
     for path, whole in products.items():

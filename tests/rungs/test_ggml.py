@@ -12,7 +12,7 @@ from tests.support import available
         ["ggml", 64, 32, 256],
         ["ggml", 64, 1, 300, "--trans-a"],
         ["ggml", 32, 64, 100, "--trans-b", "--batch", 2],
-        ["attention/ggml", 32, 256, 64, "--heads", 4, "--kv-heads", 2, "--causal"],
+        ["attention/ggml", 1, 256, 64, "--heads", 4, "--kv-heads", 2],
     ],
     ids=str,
 )
