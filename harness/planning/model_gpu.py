@@ -1,0 +1,52 @@
+"""A GPU that exists only for the simulator, with the limits and matrix shapes of an H100."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from harness.planning.machine import Machine
+from harness.runtime.vulkan.info import MAX_BUFFER_BYTES, DeviceInfo, Heap, MatrixShape
+from harness.runtime.vulkan.requirements import GRANTED_BY
+
+LANES = 32
+EVERYTHING = (*filter(None, GRANTED_BY.values()), "cooperativeMatrixWorkgroupScope")
+FLOAT_SHAPES = [(16, 16, 16), (16, 8, 16), (16, 8, 8)]
+BYTE_SHAPES = [(16, 16, 32), (16, 8, 32)]
+
+MODEL_GPU = DeviceInfo(
+    index=0,
+    name="the model GPU",
+    kind="discrete GPU",
+    vulkan=(1, 3),
+    heaps=(Heap(80 << 30, device_local=True),),
+    max_buffer_bytes=MAX_BUFFER_BYTES,
+    max_shared_bytes=48 << 10,
+    max_invocations=1024,
+    max_workgroup=(1024, 1024, 64),
+    max_grid=(2**31 - 1, 65535, 65535),
+    subgroup_size=LANES,
+    min_subgroup_size=LANES,
+    max_subgroup_size=LANES,
+    max_subgroups=1024,
+    can_pin_subgroup=True,
+    features=EVERYTHING,
+    matrix_shapes=(
+        *(MatrixShape(*shape, "f16", "f16", sums) for shape in FLOAT_SHAPES for sums in ("f16", "f32")),
+        *(MatrixShape(*shape, f"{sign}8", f"{sign}8", f"{sign}32") for shape in BYTE_SHAPES for sign in "us"),
+        MatrixShape(16, 16, 16, "bf16", "bf16", "f32"),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Described(Machine):
+    """A machine whose GPU is only a description. Its plans can be simulated, but not run."""
+
+    description: DeviceInfo = MODEL_GPU
+
+    @property
+    def gpu(self) -> DeviceInfo:
+        return self.description
+
+
+def with_lanes(device: DeviceInfo, lanes: int) -> DeviceInfo:
+    return dataclasses.replace(device, subgroup_size=lanes, min_subgroup_size=lanes, max_subgroup_size=lanes)

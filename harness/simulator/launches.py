@@ -1,0 +1,43 @@
+"""Simulates a planned launch, pass by pass."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import Array
+from harness.runtime.vulkan.launch import Launch
+from harness.simulator import control
+from harness.simulator.listing import CannotSimulate, Listing
+from harness.simulator.state import Dispatch, address_of, padded
+from harness.simulator.threads import Threads
+from harness.simulator.trace import Region, Trace
+
+MOST_THREADS = 1 << 16
+
+
+def regions_for(launch: Launch, layouts: Sequence[Layout], buffers: Sequence[Array], output: int) -> list[Region]:
+    """One for each binding. The shader works on the buffers themselves."""
+    regions = [
+        Region(layout.name, data, layout.nbytes, layout.itemsize, is_input=index != output)
+        for index, (layout, data) in enumerate(zip(layouts, buffers, strict=True))
+    ]
+    regions += [Region(f"the unused binding {i}", padded(0), 0) for i in range(len(layouts), launch.bindings - 1)]
+    return [*regions, Region("scratch", padded(launch.scratch_bytes), launch.scratch_bytes, starts_set=False)]
+
+
+def traces(
+    listing: Listing, launch: Launch, regions: Sequence[Region], lanes: int, sample: int | None = None
+) -> Iterator[tuple[int, Trace]]:
+    """Each dispatch's pass and trace. With `sample`, only so many of its workgroups run, drawn at random."""
+    for index, one in enumerate(launch.passes):
+        for push, grid in launch.dispatches(one, list(map(address_of, range(launch.bindings)))):
+            count = math.prod(grid)
+            if (sample or count) * math.prod(one.workgroup) > MOST_THREADS:
+                raise CannotSimulate(f"it has over {MOST_THREADS} threads")
+            chosen = sorted(random.Random(0).sample(range(count), min(sample or count, count)))
+            groups = np.transpose(np.unravel_index(chosen, grid[::-1])[::-1])
+            threads = Threads(one.workgroup, groups, grid, launch.subgroup_size or lanes)
+            yield index, control.run(listing, Dispatch(one.constants, push, regions, threads))
