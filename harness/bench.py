@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
+from harness.explaining.roofline import placed
 from harness.measure.baselines import DEFAULT_BUDGET_SECONDS, Budget, Role, roles, with_baselines
 from harness.measure.sweep import Sweep
 from harness.planning import catalog
@@ -92,7 +93,9 @@ def run(args: Arguments) -> int:
                 output.print_failure(result.row, result.details, command)
     if args.export:
         frames.export(rows, args.export)
-    paths = plots.write_plots(rows, args.plots, ceilings)
+    paths = plots.write_plots(
+        rows, args.plots, ceilings, lambda some: placed(some, (*catalog.shipped(), *chosen), machine)
+    )
     if paths and not args.json:
         output.say(f"plots: {', '.join(map(str, paths))}")
     return output.exit_status(rows)

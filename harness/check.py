@@ -1,24 +1,29 @@
-"""Check rungs on awkward shapes, scalars and values. Nothing is timed."""
+"""Check rungs on awkward shapes, scalars and values, and sanitize them. Nothing is timed."""
 
-import functools
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from harness.checking.suites import sampled
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput, Unavailable, unknown
+from harness.measure import sanitizing
 from harness.measure.conformance import Report, check_suite
 from harness.ops import all_ops, op_named
 from harness.ops.problem import Problem
 from harness.planning import catalog
+from harness.planning.machine import Machine
+from harness.rungs.rung import Rung
+
+T = TypeVar("T")
 
 
 def configure(parser: Parser) -> None:
     parser.add_argument("rungs", nargs="*", metavar="RUNG", help=f"{options.RUNG_HELP} (default: all but peers)")
     parser.add_argument("--op", help="only this op's rungs")
     suites = ", ".join(dict.fromkeys(name for op in all_ops().values() for name in op.check_suites))
-    parser.add_argument("--suite", metavar="NAME", help=f"{suites} (default: all that the op has)")
-    parser.add_argument("--sample", type=int, metavar="N", help="run only N cases of each suite")
+    parser.add_argument("--suite", metavar="NAME", help=f"{suites}, {sanitizing.SUITE} (default: all that the op has)")
+    parser.add_argument("--sample", type=int, metavar="N", help="run only N cases of each suite but the sanitizer's")
     parser.add_argument("--seed", type=int, default=0, help="which cases --sample takes (default: 0)")
     parser.add_argument("--all-types", action="store_true", help="every type that a rung takes")
     options.add_dtype(parser)
@@ -33,7 +38,26 @@ def _summary(report: Report) -> str:
     if not row.ok:
         return start + (f"skipped: {row.reason}" if row.status == "skipped" else f"FAILED after {report.passed} cases")
     refusals = (f"\n  {count} refused: {reason}" for reason, count in report.refused.items())
-    return f"{start}ok, {report.passed} cases, worst error {row.error:.3g} of {row.error_limit:.3g}{''.join(refusals)}"
+    worst = "" if report.suite == sanitizing.SUITE else f", worst error {row.error:.3g} of {row.error_limit:.3g}"
+    return f"{start}ok, {report.passed} cases{worst}{''.join(refusals)}"
+
+
+def _suites(rung: Rung, wanted: str | None) -> list[str]:
+    op = op_named(rung.op)
+    usual = [*op.check_suites, *([sanitizing.SUITE] if op.check_suites and rung.kind != "peer" else [])]
+    return [name for name in (*usual, *op.bench_suites) if name == wanted.lower()] if wanted else usual
+
+
+def _report(args: Arguments, rung: Rung, suite: str, dtype: str | None, machine: Machine) -> Report:
+    def watch(cases: Sequence[T]) -> Iterable[T]:
+        return output.tracked(cases, [f"{rung.name} {suite}"] * len(cases))
+
+    def select(problems: list[Problem]) -> Iterable[Problem]:
+        return watch(sampled(problems, args.sample, args.seed))
+
+    if suite == sanitizing.SUITE:
+        return sanitizing.sanitize(rung, dtype, machine, options.settings(args), watch)
+    return check_suite(rung, suite, dtype, machine, options.settings(args), select, args.timeout)
 
 
 def run(args: Arguments) -> int:
@@ -42,32 +66,24 @@ def run(args: Arguments) -> int:
     machine, settings = options.machine(args), options.settings(args)
     if args.sample is not None and args.sample < 1:
         raise BadInput("--sample must be at least 1")
-    ops = {rung.op: op_named(rung.op) for rung in rungs}
-    suites = {name: tuple(each.check_suites) for name, each in ops.items()}
-    if args.suite:
-        known = {name: (*each.check_suites, *each.bench_suites) for name, each in ops.items()}
-        suites = {name: tuple({args.suite.lower()} & set(names)) for name, names in known.items()}
-        if not any(suites.values()):
-            raise unknown("suite", args.suite, dict.fromkeys(name for names in known.values() for name in names))
-
-    def select(label: str, problems: list[Problem]) -> Iterable[Problem]:
-        chosen = sampled(problems, args.sample, args.seed)
-        return output.tracked(chosen, [label] * len(chosen))
+    if args.suite and not any(_suites(rung, args.suite) for rung in rungs):
+        known = (name for rung in rungs for name in (*_suites(rung, None), *op_named(rung.op).bench_suites))
+        raise unknown("suite", args.suite, dict.fromkeys(known))
 
     rows, places = [], set()
     for rung in rungs:
         for dtype in [each.name for each in rung.types] if args.all_types else [args.dtype]:
-            for suite in suites[rung.op]:
-                report = check_suite(
-                    rung, suite, dtype, machine, settings, functools.partial(select, rung.name), args.timeout
-                )
+            for suite in _suites(rung, args.suite):
+                report = _report(args, rung, suite, dtype, machine)
                 row = report.result.row
-                command = options.repeat_command(args, rung, row, settings)
+                repeat = options.repeat_sanitizer if suite == sanitizing.SUITE else options.repeat_command
+                command = repeat(args, rung, row, settings)
                 extra = {
                     "suite": suite,
                     "passed": report.passed,
                     "refused": report.refused,
                     "command": command,
+                    "finding": report.finding and report.finding._asdict(),
                 }
                 rows.append((row, row.as_dict() | extra))
                 if args.json:
@@ -80,7 +96,9 @@ def run(args: Arguments) -> int:
                     output.print_failure(row, report.result.details, command)
     if args.json:
         output.print_json([record for _, record in rows])
-    if all(row.status == "skipped" for row, _ in rows):
+    # A clean bill from the sanitizer says nothing of the values.
+    telling = (row for row, record in rows if args.suite or record["suite"] != sanitizing.SUITE or not row.ok)
+    if all(row.status == "skipped" for row in telling):
         raise Unavailable(f"nothing was checked: {rows[0][0].reason if rows else 'this op has no suite'}")
     return output.exit_status(row for row, _ in rows)
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import Unavailable
+from harness.measure.entries import Entry
+from harness.measure.printing import run_once_if_it_prints
 from harness.measure.sweep import Sweep
 from harness.planning import catalog
 from harness.results.rows import Row
@@ -62,6 +64,8 @@ def run(args: Arguments) -> int:
     )
     try:
         task = sweep.task(rung, options.one_problem(args, rung), settings)
+        if task.plan:
+            run_once_if_it_prints(Entry(task.row, task.plan, args.timeout or PATIENCE_SECONDS))
         (result,) = sweep.run([task])
         if result.row.status == "skipped":
             raise Unavailable(result.row.reason)

@@ -108,7 +108,7 @@ def _on_host(plan: Plan, values: Sequence[Array | None], result: Array) -> None:
     for layout, buffer, given in zip(problem.layouts, buffers, values, strict=False):
         if given is not None:
             layout.write(buffer, _stacked(given, layout))
-    with plan.load(buffers) as job:
+    with plan.load(buffers, is_checked=False) as job:
         job.run()
         copy_into(result, problem.layouts[problem.output].view(job.read(problem.output)))
 

@@ -12,7 +12,10 @@ from harness.checking import failure_map
 from harness.checking.guards import guarded, stray_write
 from harness.ops import oracle_of
 from harness.ops.problem import Problem
+from harness.runtime.job import Patch
 from harness.system.parallel import BYTES_AT_ONCE, over_slices
+
+PATCH_BYTES = 4 << 20  # of each input, that change from sample to sample
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,24 @@ class Case:
     def _reference(self) -> Sequence[Array]:
         return self._oracle.reference(self.given)
 
+    @functools.cached_property
+    def patches(self) -> list[Patch]:
+        """For each input that is not a weight, a start in which half of the values are their neighbours'."""
+        problem, random, patches = self.problem, np.random.default_rng(0), []
+        for index, layout in enumerate(problem.layouts):
+            if index != problem.output and index not in problem.weights and layout.nbytes:
+                row_bytes, (_, length) = layout.pitch * layout.itemsize, layout.stored
+                count = min(layout.nbytes, PATCH_BYTES)
+                rows, width = (
+                    (count // row_bytes, layout.pitch) if count >= row_bytes else (1, count // layout.itemsize)
+                )
+                original = self.buffers[index][: rows * width * layout.itemsize]
+                other = original.copy()
+                values = other.view(f"u{layout.itemsize}").reshape(rows, width)[:, :length]
+                np.copyto(values, np.roll(values, 1), where=random.integers(2, size=values.shape, dtype=bool))
+                patches.append(Patch(index, original, other))
+        return patches
+
     def verify(self, read: Callable[[int], Array]) -> Verdict:
         """Judges the buffers that `read` returns by index."""
         problem = self.problem
@@ -58,7 +79,9 @@ class Case:
                 continue
             if (byte := _first_difference(read(index), self.buffers[index])) is not None:
                 return Verdict(reason=f"changed its input {layout.name}, near element {byte // layout.itemsize}")
-        output = read(problem.output)
+        return self.verify_output(read(problem.output))
+
+    def verify_output(self, output: Array) -> Verdict:
         digest = b"".join(
             over_slices(lambda part: hashlib.sha256(output[part].data).digest(), len(output), BYTES_AT_ONCE)
         )

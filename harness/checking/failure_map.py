@@ -4,7 +4,7 @@ import numpy as np
 
 from harness.arrays.layout import ceil_div
 from harness.arrays.precision import Array
-from harness.checking.guards import POISON
+from harness.runtime.job import POISON
 
 MAP_ROWS, MAP_COLS = 12, 48
 

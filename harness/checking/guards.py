@@ -6,6 +6,7 @@ from harness.arrays.layout import Layout, aligned_bytes
 from harness.arrays.precision import Array
 from harness.errors import TooLarge
 from harness.ops.problem import Problem
+from harness.runtime.job import OUTPUT_GUARD, POISON
 from harness.runtime.vulkan import requirements
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.system.host import memory_bytes
@@ -15,9 +16,6 @@ from harness.system.text import byte_size
 GUARD_ROWS = 2
 GUARD_BYTES = (4096, 1 << 20)  # least and most
 HOST_COPIES = 3  # of the operands, at the peak of a verified run
-
-POISON = 0xFF  # NaN in every float type, so a stray read or an unwritten cell shows in the result
-OUTPUT_GUARD = 0xA5  # a tiny finite number: arithmetic on a NaN could write back the same bits
 
 
 def guarded_bytes(layout: Layout) -> int:

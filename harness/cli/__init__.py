@@ -11,6 +11,7 @@ COMMANDS = {
     "bench": "check, time and plot rungs",
     "run": "one rung on one problem",
     "check": "test rungs on awkward problems",
+    "explain": "what each line of a shader costs, and what limits it",
     "tune": "search a rung's parameters",
     "compare": "two rungs, runs or devices side by side",
     "devices": "what this machine has, and what can run on it",

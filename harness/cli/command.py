@@ -56,7 +56,8 @@ def execute(
         status = body(parser.parse_intermixed_args(argv))
         sys.stdout.flush()
     except LadderError as error:
-        _say(f"error: {error}")
+        for line in (error, *getattr(error, "__notes__", ())):
+            _say(f"error: {line}")
         status = error.exit_status
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

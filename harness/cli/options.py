@@ -193,13 +193,23 @@ def requests(args: Arguments, op: Op[Any], host: Machine) -> list[tuple[Shape, O
     return [(each.shape, each.options) for each in dict.fromkeys(problems)]
 
 
-def repeat_command(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
-    """The `run` command for a row's problem, on the same data."""
-    own_file = rung.path is not None and not rung.step
-    name = str(rung.path.absolute()) if own_file and rung.path else row.picked or rung.name
-    given = row.parameters if row.picked else given
-    words = ["python", "-m", "harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype, "--untuned"]
-    words += [_flag(name) if value is True else f"{_flag(name)}={value}" for name, value in row.options.items()]
+def _name_to_type(rung: Rung) -> str:
+    return str(rung.path.absolute()) if rung.path and not rung.step else rung.name
+
+
+def _command(args: Arguments, words: list[str], given: Mapping[str, int]) -> str:
     words += [f"--set={name}={value:d}" for name, value in given.items()]
     words += [f"{_flag(name)}={getattr(args, name)}" for name in ("device", "threads") if getattr(args, name)]
-    return shlex.join(words)
+    return shlex.join(["python", "-m", *words])
+
+
+def repeat_command(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
+    """The `run` command for a row's problem, on the same data."""
+    name = row.picked or _name_to_type(rung)
+    words = ["harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype, "--untuned"]
+    words += [_flag(name) if value is True else f"{_flag(name)}={value}" for name, value in row.options.items()]
+    return _command(args, words, row.parameters if row.picked else given)
+
+
+def repeat_sanitizer(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
+    return _command(args, ["harness.check", _name_to_type(rung), "--suite", "sanitizer", "--dtype", row.dtype], given)

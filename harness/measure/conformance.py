@@ -15,6 +15,7 @@ from harness.ops.problem import Problem
 from harness.planning.machine import Machine
 from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
+from harness.simulator.trace import Finding
 
 PATIENCE_SECONDS = 60.0  # for a small case, where there is no watchdog
 SLOWEST_RATES = {"gpu": 1e10, "software": 1e8, "cpu": 1e8}  # of work in a second: a slower kernel counts as hung
@@ -26,6 +27,7 @@ class Report:
     result: Result  # the first failure, or else the case with the worst error
     passed: int = 0
     refused: dict[str, int] = field(default_factory=dict)  # reason -> cases
+    finding: Finding | None = None  # of the sanitizer
 
 
 def _checked(rung: Rung, problem: Problem, machine: Machine, settings: Settings, timeout: float | None) -> Result:

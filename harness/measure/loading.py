@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
@@ -10,7 +11,7 @@ from harness.checking.case import Case
 from harness.measure.entries import Entry
 from harness.ops.problem import Problem
 from harness.planning.plan import Library
-from harness.runtime.job import Job
+from harness.runtime.job import Job, Patch, RungJob
 from harness.system.host import memory_bytes
 from harness.system.worker import watched
 
@@ -55,6 +56,13 @@ class WatchedJob:
         with self._watch(runs=1 if repeats * samples == 1 else 2):  # several are asked for only if they are quick
             return self._job.time(repeats, samples, cold)
 
+    def vary(self, patches: Sequence[Patch]) -> None:
+        with watched(self._index, self._entry.load_timeout):
+            typing.cast(RungJob, self._job).vary(patches)
+
+    def is_patched(self) -> bool:
+        return typing.cast(RungJob, self._job).is_patched()
+
     def resources(self) -> Mapping[str, int | str]:
         with self._watch():
             return self._job.resources()
@@ -65,7 +73,8 @@ class WatchedJob:
 
 
 @contextlib.contextmanager
-def loaded(entry: Entry, case: Case, index: int = 0) -> Iterator[Job]:
+def loaded(entry: Entry, case: Case, index: int = 0) -> Iterator[RungJob]:
+    """A peer's job cannot be varied."""
     if isinstance(entry.plan.kernel, Library):  # it sets itself up in its first run
         entry = dataclasses.replace(entry, timeout=max(entry.timeout, entry.load_timeout))
     with contextlib.ExitStack() as stack:

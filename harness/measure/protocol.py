@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from harness.checking.case import Case
+from harness.checking.case import Case, Verdict
 from harness.checking.guards import guarded
 from harness.measure import timing
 from harness.measure.entries import Entry, Result, judged
@@ -15,11 +15,12 @@ from harness.measure.loading import case_for, loaded
 from harness.ops.problem import Problem
 from harness.planning.plan import Plan
 from harness.results.rows import Row
-from harness.runtime.job import Job
+from harness.runtime.job import Job, RungJob
 
 LATENCY_SECONDS = 0.1
 IDLE_POLL_SECONDS, IDLE_POLLS = 0.01, 50
 STALE = 1.0  # what an output holds before timing: finite, and not the answer
+ALONE_SLACK_SECONDS = {"gpu": 3e-5, "software": 3e-4, "cpu": 3e-4}  # for timestamps, or for threads to wake
 
 
 def verify_once(entry: Entry) -> Result:
@@ -49,6 +50,19 @@ def _latency(job: Job, case: Case, runs: int) -> float:
         job.read(problem.output)
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
+
+
+def _after_other_inputs(job: RungJob, case: Case) -> Verdict:
+    """A run that finds the output and the scratch memory as inputs much like its own have left them."""
+    output = case.problem.output
+    job.vary(case.patches)
+    job.time(1, 1)
+    for index, original, _ in case.patches:
+        job.write(index, original)
+    if case.problem.reads_output:
+        job.write(output, case.buffers[output])
+    job.run()
+    return case.verify_output(job.read(output))
 
 
 def _once_idle(timer: timing.Timer, repeats: int, samples: int) -> Sequence[float]:
@@ -85,12 +99,17 @@ def measure(entries: Sequence[Entry], rules: timing.Rules, rounds: int, exhausti
 
 
 def _measure_loaded(
-    entries: Sequence[tuple[Row, Plan, Case]], jobs: Sequence[Job], rules: timing.Rules, rounds: int
+    entries: Sequence[tuple[Row, Plan, Case]], jobs: Sequence[RungJob], rules: timing.Rules, rounds: int
 ) -> list[Result]:
     results, latencies = [], {}
     for index, ((row, plan, case), job) in enumerate(zip(entries, jobs, strict=True)):
         job.run()
         results.append(judged(row, case.verify(job.read), plan))
+        if results[-1].row.ok and row.kind != "peer":
+            results[-1] = judged(
+                row, _after_other_inputs(job, case), plan, "right at first, but wrong after other inputs"
+            )
+            job.vary(case.patches)
         if results[-1].row.ok:
             latencies[index] = None if plan.device.kind == "cpu" else _latency(job, case, rules.latency_runs)
             # A kernel that works only on a fresh output, and rests on the others, leaves this behind.
@@ -104,8 +123,12 @@ def _measure_loaded(
     if len(timers) > 1 and any(plan.device.kind == "cpu" for _, plan, _ in entries):
         timers = [functools.partial(_once_idle, timer) for timer in timers]
     timings = timing.take_turns(timers, not (cold or problem.reads_output), rounds, rules)
-    for (index, latency), measured in zip(latencies.items(), timings, strict=True):
-        (row, plan, case), job = entries[index], jobs[index]
+    for (index, latency), timed in zip(latencies.items(), timings, strict=True):
+        (row, plan, case), job, measured = entries[index], jobs[index], timed
+        if row.kind != "peer":
+            measured = timing.without_rests(job.time, measured, ALONE_SLACK_SECONDS[plan.device.kind], rules)
+            if job.is_patched():  # the output that is judged must come from a timed sample
+                job.time(measured.repeats, 1, cold)
         row = dataclasses.replace(row, extras={**row.extras, **job.profile()})
         results[index] = judged(row, case.verify(job.read), plan, "right at first, but wrong after timing")
         if results[index].row.ok:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from harness.results.rows import STEADY
 
-PROTOCOL = 1  # part of every row's key: raise it when a change here could move a figure
+PROTOCOL = 2  # part of every row's key: raise it when a change here could move a figure
 
 MAX_REPEATS = 200
 SUBMIT_SECONDS = 0.1  # of work in one go, so that no watchdog waits long
 SLOW_SECONDS, MIN_SLOW_SAMPLES = 1.0, 3
 SAMPLES_AT_ONCE = 10
+ALONE_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,16 @@ class Timing:
     low: float  # the quartiles
     high: float
     samples: int
+    repeats: int = 1  # in each sample
 
     @property
     def spread(self) -> float:
         return (self.high - self.low) / self.median
 
 
-def summarise(samples: Sequence[float]) -> Timing:
+def summarise(samples: Sequence[float], repeats: int = 1) -> Timing:
     low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    return Timing(median, low, high, len(samples))
+    return Timing(median, low, high, len(samples), repeats)
 
 
 def _batch(seconds: float, repeatable: bool, rules: Rules) -> tuple[int, int]:
@@ -78,7 +80,19 @@ def take_turns(
         for timer, estimate, taken in zip(timers, estimates, samples, strict=True):
             taken += timer(*_batch(estimate, repeatable, rules))
         if turn >= rounds and min(map(len, samples)) >= least:
-            timings = [summarise(taken) for taken in samples]
+            timings = [
+                summarise(x, _batch(each, repeatable, rules)[0]) for x, each in zip(samples, estimates, strict=True)
+            ]
             if all(t.spread <= STEADY for t in timings) or clock() - start > rules.settling_seconds * len(timers):
                 break
     return timings
+
+
+def without_rests(timer: Timer, measured: Timing, slack: float, rules: Rules = RULES) -> Timing:
+    """Only a sample's first run has new inputs. If no such run comes near the repeats' pace, those alone count.
+
+    `slack` is the seconds that a run may take longer for being alone in its sample.
+    """
+    if measured.repeats > 1 and min(timer(1, SAMPLES_AT_ONCE)) > ALONE_FACTOR * measured.median + slack:
+        return take_turns([timer], repeatable=False, rules=rules)[0]
+    return measured

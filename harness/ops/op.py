@@ -33,6 +33,9 @@ class Op(Generic[P]):
     default_sizes: Mapping[str, Sequence[str]]  # of `bench`, for "gpu" and for "software"
     check_suites: Mapping[str, Suite]
     bench_suites: Mapping[str, Suite] = field(default_factory=dict)
+    sanitizer_cases: Suite | None = None  # few and small, yet down every path; by default those of "edges"
+    deepening: Suite | None = None  # one small output with ever longer sums, the first of them short
+    sum_axis: Callable[[P], int | None] = lambda problem: None  # one along which the work grows evenly
     default_options: Mapping[str, Options] = field(default_factory=dict)  # that go with the default sizes
     typical_size: int = 128  # at which a rung is tried, to see if it can run here
     expand_size: Callable[[int], Shape] | None = None  # what a single size stands for, if not all axes alike
@@ -73,9 +76,12 @@ class Op(Generic[P]):
         return problem
 
     def suite(self, name: str, precision: Precision, edges: Edges, only: Options | None = None) -> list[P]:
+        return self.problems({**self.check_suites, **self.bench_suites}[name], precision, edges, only)
+
+    def problems(self, suite: Suite, precision: Precision, edges: Edges, only: Options | None = None) -> list[P]:
         """Without the cases that this type cannot take. `only` holds options that every case gets."""
         problems = []
-        for shape, options in {**self.check_suites, **self.bench_suites}[name](precision, edges):
+        for shape, options in suite(precision, edges):
             with contextlib.suppress(Unavailable):
                 problems.append(self.create(shape, precision, {**(only or {}), **options}))
         return problems

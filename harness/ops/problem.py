@@ -49,6 +49,11 @@ class Problem(ABC):
         return self.flops
 
     @property
+    def weights(self) -> range:
+        """The buffers that a kernel may take to stay the same from run to run."""
+        return self.resident
+
+    @property
     def reads_output(self) -> bool:
         return False
 

@@ -3,8 +3,9 @@
 import dataclasses
 from dataclasses import dataclass
 
+from harness.arrays.layout import MAX_BUFFER_BYTES
 from harness.planning.machine import Machine
-from harness.runtime.vulkan.info import MAX_BUFFER_BYTES, DeviceInfo, Heap, MatrixShape
+from harness.runtime.vulkan.info import DeviceInfo, Heap, MatrixShape
 from harness.runtime.vulkan.requirements import GRANTED_BY
 
 LANES = 32

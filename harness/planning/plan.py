@@ -45,11 +45,11 @@ class Plan:
         assert isinstance(self.kernel, Schedule) and self.kernel.launch
         return self.kernel.launch
 
-    def load(self, buffers: Sequence[Array]) -> AbstractContextManager[Job]:
+    def load(self, buffers: Sequence[Array], is_checked: bool = True) -> AbstractContextManager[Job]:
         """Takes the bytes of each of the problem's buffers. Nothing is allocated before this."""
         kernel, output = self.kernel, output_of(self.problem)
         if isinstance(kernel, Schedule):
             return kernel.load(output, buffers)
         if isinstance(kernel, CKernel):
-            return host_loader(output, kernel.threads, kernel.bind)(buffers)
+            return host_loader(output, kernel.threads, functools.partial(kernel.bind, is_checked=is_checked))(buffers)
         return peers.named(kernel.name).plan(self.problem, kernel.host).load(buffers)

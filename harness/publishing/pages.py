@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput, require_known
+from harness.explaining.roofline import placed
 from harness.models import block_figures
 from harness.ops.ceiling import CEILING
+from harness.planning import catalog
+from harness.planning.model_gpu import Described
 from harness.publishing.staleness import is_stale
 from harness.results import plots
 from harness.results.capabilities import CAPABILITIES, Facts
@@ -70,7 +73,7 @@ def _figure(page: Path, wanted: Mapping[str, Any], chosen: list[Row], rows: Sequ
     if str(wanted.get("plot")) not in PLOTS or "file" not in wanted:
         raise BadInput(f"a mark needs a `table`, or a `file` and a `plot` out of {', '.join(PLOTS)}")
     if draw:
-        shown = chosen + ceilings if wanted["plot"] == "roofline" else chosen
+        shown = placed(chosen, catalog.shipped(), Described()) + ceilings if wanted["plot"] == "roofline" else chosen
         save(PLOTS[wanted["plot"]], shown, page.parent / wanted["file"])
     return f"![{wanted['plot']} plot]({wanted['file']})"
 

@@ -1,6 +1,6 @@
 """The plots of a set of rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,8 @@ from harness.system.text import rate, short_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+INTENSITY = "operations_per_global_byte"  # an extra that places a row on the roofline
 
 
 def speed_plot(rows: Sequence[Row]) -> "Figure":
@@ -118,25 +120,30 @@ def latency_plot(rows: Sequence[Row]) -> "Figure":
 
 
 def roofline_plot(rows: Sequence[Row]) -> "Figure":
-    """Takes the ceilings among the rows. Intensity counts each operand once, so a rung's own rereads push it down."""
+    """Takes the ceilings among the rows. Caches serve many reads, so a rung may lie above memory's line."""
     ceilings = [row for row in rows if row.op == CEILING]
-    groups = by_type(row for row in rows if row.op != CEILING and roof(row, ceilings))
-    figure, panels = panel_figure("How close does each rung come to the device's ceilings?", groups)
+    groups = by_type(row for row in rows if INTENSITY in row.extras and roof(row, ceilings))
+    figure, panels = panel_figure(
+        "How often does each rung use a byte, and how close does it come to the ceilings?", groups
+    )
     for axes, group in zip(panels, groups, strict=True):
         limit = roof(group[0], ceilings)
         assert limit is not None
-        series = grouped(group, lambda row: row.rung).values()
-        for line in sorted(series, key=lambda line: -max(map(speed, line))):
-            points = sorted(((row.gflops or 0) / (row.gbps or 1), row.gflops) for row in line)
-            style: dict[str, Any] = style_of(line[0]) | {"linewidth": 0.6, "markersize": 5}
-            axes.plot(*zip(*points, strict=True), label=f" {line[0].rung}", **style)
-        ridge = limit.gflops / limit.gbps
-        intensities = [ridge, *((row.gflops or 0) / (row.gbps or 1) for row in group)]
-        corners = [min(intensities) / 2, ridge, max(intensities) * 2]
-        label = f" ceiling: {rate(limit.gbps)} GB/s,\n {rate(limit.gflops)} G(FL)OP/s"
-        axes.plot(corners, [min(limit.gflops, x * limit.gbps) for x in corners], color="black", label=label)
+        for row in sorted(group, key=speed, reverse=True):
+            style: dict[str, Any] = style_of(row) | {"linewidth": 0, "markersize": 6}
+            axes.plot(row.extras[INTENSITY], row.gflops or 0, label=f" {row.rung}", **style)
+        intensities = [limit.gflops / limit.gbps, *(row.extras[INTENSITY] for row in group)]
+        on_chip = [
+            speed(x) for x in ceilings if x.device == group[0].device and x.options.get("unit") == "shared_memory"
+        ]
+        slopes = [("global memory", limit.gbps, "-"), *(("on the core", each, ":") for each in on_chip[-1:])]
+        for name, gbps, dashes in slopes:
+            corners = sorted([min(intensities) / 2, limit.gflops / gbps, max(intensities) * 2])
+            heights = [min(limit.gflops, x * gbps) for x in corners]
+            axes.plot(corners, heights, dashes, color="black", label=f" {name}: {rate(gbps)} GB/s")
+        axes.annotate(f"{rate(limit.gflops)} ", (corners[-1], limit.gflops), ha="right", va="bottom", fontsize=8)
         axes.set(xscale="log", yscale="log", title=types_of(group[0]), ylabel="GFLOP/s or GOP/s")
-        axes.set_xlabel("operations for each byte that must move")
+        axes.set_xlabel("operations for each byte that it asks of global memory")
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)
@@ -144,8 +151,13 @@ def roofline_plot(rows: Sequence[Row]) -> "Figure":
     return figure
 
 
-def write_plots(rows: Sequence[Row], folder: Path, ceilings: Sequence[Row] = ()) -> list[Path]:
-    """Only rows whose output was checked have a speed, so only those are drawn."""
+def write_plots(
+    rows: Sequence[Row],
+    folder: Path,
+    ceilings: Sequence[Row] = (),
+    place: Callable[[Sequence[Row]], Sequence[Row]] = lambda rows: (),
+) -> list[Path]:
+    """Only rows whose output was checked have a speed, so only those are drawn. `place` gives rows their INTENSITY."""
     paths = []
     for op, group in grouped(filter(speed, rows), lambda row: row.op).items():
         plots = {"overview": overview_plot} if any(row.kind == "gpu" for row in group) else {}
@@ -153,6 +165,6 @@ def write_plots(rows: Sequence[Row], folder: Path, ceilings: Sequence[Row] = ())
         if _both_sides(group):
             plots["latency"] = latency_plot
         paths += [save(draw, group, folder / f"{op}-{name}.png") for name, draw in plots.items()]
-        if op != CEILING and any(roof(row, ceilings) for row in group):
-            paths.append(save(roofline_plot, [*group, *ceilings], folder / f"{op}-roofline.png"))
+        if op != CEILING and any(roof(row, ceilings) for row in group) and (points := place(group)):
+            paths.append(save(roofline_plot, [*points, *ceilings], folder / f"{op}-roofline.png"))
     return paths

@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.arrays.layout import aligned_bytes
 from harness.arrays.precision import Array
-from harness.runtime.job import FLUSH_BYTES, Job, Loader, Output
+from harness.runtime.job import FLUSH_BYTES, Job, Loader, Output, Patch
 from harness.system.parallel import copy_into
 
 
@@ -29,15 +29,23 @@ class HostJob:
         self._output, self._first, self._own, self._threads = output, first, own, threads
         self._call = (lambda: None) if output.is_empty else kernel.call
         self._facts = kernel.facts
+        self._patches: Sequence[Patch] = ()
+        self._is_patched = False
 
     def write(self, index: int, data: Array) -> None:
-        copy_into(self._own[index], data)
+        copy_into(self._own[index][: len(data)], data)
 
     def read(self, index: int) -> Array:
         return self._own[index]
 
     def run(self) -> None:
         self._call()
+
+    def vary(self, patches: Sequence[Patch]) -> None:
+        self._patches, self._is_patched = patches, False
+
+    def is_patched(self) -> bool:
+        return self._is_patched
 
     @functools.cached_property
     def _cache_flush_arrays(self) -> list[Array]:
@@ -46,6 +54,9 @@ class HostJob:
     def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
         seconds = []
         for _ in range(samples):
+            self._is_patched = bool(self._patches) and not self._is_patched
+            for index, original, other in self._patches:
+                self._own[index][: len(other)] = other if self._is_patched else original
             if self._output.is_read:
                 self.write(self._output.index, self._first)
             if cold:

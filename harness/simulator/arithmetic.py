@@ -35,7 +35,7 @@ def on(view: Callable[[Array], Array], function: Operation) -> Operation:
     return lambda kind, *operands: function(*map(view, operands))
 
 
-def reinterpreted(x: Array, dtype: Any, shape: tuple[int, ...]) -> Array:
+def reinterpreted(x: Array, dtype: Any, shape: tuple[int, ...]) -> Value:
     """The same bits in each thread, as other numbers."""
     if x.shape[:-1] == shape:
         return x.view(dtype)
@@ -75,12 +75,12 @@ def _insert(kind: Type, part: Value, whole: Value, *path: int) -> Value:
     return stacked(parts) if kind.kind == "Fragment" else _construct(kind, *parts)
 
 
-def _shuffle(kind: Type, first: Array, second: Array, *picks: int) -> Array:
+def _shuffle(kind: Type, first: Array, second: Array, *picks: int) -> Value:
     both = first if first is second else stacked([first, second])
     return both[[pick % len(both) for pick in picks]]
 
 
-def _picked(vector: Array, index: Array) -> Array:
+def _picked(vector: Array, index: Array) -> Value:
     return np.arange(len(vector))[:, None] == index
 
 
@@ -88,7 +88,7 @@ def _bits(x: Array) -> int:
     return 8 * x.itemsize
 
 
-def _field(base: Array, offset: Array, count: Array) -> Array:
+def _field(base: Array, offset: Array, count: Array) -> Value:
     """Moved to the top and back, so that a signed one is extended."""
     spare = (_bits(base) - count).astype(base.dtype)
     return np.where(count == 0, 0, base << (spare - offset.astype(base.dtype)) >> spare)
@@ -101,8 +101,8 @@ def _insert_field(base: Array, insert: Array, offset: Array, count: Array) -> Ar
     return result
 
 
-def _reverse(x: Array) -> Array:
-    return np.bitwise_or.reduce([(x >> bit & 1) << (_bits(x) - 1 - bit) for bit in range(_bits(x))])  # type: ignore[no-any-return]
+def _reverse(x: Array) -> Value:
+    return np.bitwise_or.reduce([(x >> bit & 1) << (_bits(x) - 1 - bit) for bit in range(_bits(x))])
 
 
 def _two_words(view: Callable[[Array], Array], dtype: Any, function: Operation, sign: int = 1) -> Operation:

@@ -17,7 +17,7 @@ from harness.simulator.listing import CannotSimulate, Function, Id, Instruction,
 from harness.simulator.state import Dispatch, State
 from harness.simulator.trace import Trace
 
-MOST_STEPS = 30_000_000  # instructions in a dispatch, which take about a minute
+MOST_STEPS = 10_000_000  # instructions in a dispatch, which take some twenty seconds
 
 
 class Block(NamedTuple):

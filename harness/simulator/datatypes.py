@@ -72,7 +72,7 @@ def _aligned(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def _struct(members: tuple[Type, ...], decorations: list[Mapping[str, Any]]) -> Type:
+def _struct(members: tuple[Type, ...], decorations: list[dict[str, Any]]) -> Type:
     offsets, end = [], 0
     for member, given in zip(members, decorations, strict=True):
         if "RowMajor" in given or given.get("MatrixStride", 0) not in (0, _matrix_stride(member)):

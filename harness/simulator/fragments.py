@@ -28,11 +28,11 @@ def _shared_out(kind: Type, matrices: Array) -> Array:
     return matrices.reshape(-1, kind.count).T
 
 
-def leaders(kind: Type, line: int, threads: Threads) -> Array:
+def leaders(kind: Type, line: int, threads: Threads) -> Value:
     """The first thread of each running team."""
     team = kind.details[0]
     running = threads.running.reshape(-1, team)
-    some = running.any(axis=1)
+    some = np.asarray(running.any(axis=1))
     if threads.running is not threads.real and (absent := some[:, None] & ~running).any():
         text = f"line {line} works on a fragment without {threads.name(int(absent.argmax()))}, which shares it"
         raise Fault("divergent matrix operation", "", line, text)
@@ -142,7 +142,7 @@ def _touched(kind: Type, pointer: MemoryPointer, places: Places, how: str, line:
     who = teams[:, None] + np.arange(len(order)) * kind.details[0] // len(order)
     kept = np.ones(starts.shape, bool) if inside is None else inside.reshape(len(teams), -1)[:, order]
     if kept.any():
-        touch(pointer.trace, line, how, pointer.region, starts[kept], size, who[kept], kind.details[3])
+        touch(pointer.trace, line, how, pointer.region, starts[kept], size, who[kept], fragment_use=kind.details[3])
     if pointer.region.is_shared:
         offsets = offsets + (pointer.trace.threads.group[teams] * pointer.region.size)[:, None, None]
     return offsets // kind.stride

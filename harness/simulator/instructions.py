@@ -11,7 +11,7 @@ from harness.simulator.datatypes import SCOPE_SUBGROUP, Value
 from harness.simulator.listing import CannotSimulate, Id, Instruction
 from harness.simulator.state import State
 from harness.simulator.threads import Threads
-from harness.simulator.trace import Fault
+from harness.simulator.trace import READ, UPDATE, WRITE, Fault
 
 Step = Callable[[], None]
 
@@ -88,10 +88,10 @@ def _memory_step(state: State, line: Instruction) -> Step | None:
             return length
         case "ControlBarrier", [scope, *_]:
             return lambda: _pass_barrier(threads, state.number(scope), at)
-        case op, [target, _, _, *rest] if op.removeprefix("Atomic") in ATOMICS and op.startswith("Atomic"):
-            change = ATOMICS[op.removeprefix("Atomic")]
+        case op, [target, _, _, *rest] if op.startswith("Atomic") and (change := ATOMICS.get(op[len("Atomic") :])):
+            kind = {"AtomicLoad": READ, "AtomicStore": WRITE, "AtomicExchange": WRITE}.get(op, UPDATE)
             return lambda: values.__setitem__(
-                result, pointer(target).update(change, [values[x] for x in rest], at, threads)
+                result, pointer(target).update(kind, change, [values[x] for x in rest], at, threads)
             )
     return None
 
@@ -123,9 +123,9 @@ def _fragment_step(state: State, line: Instruction) -> Step | None:
         case "StoreKHR", [_, _, order, stride, *_]:
             return lambda: move(fragments.strided, values[order], values[stride])
         case "LoadTensorNV" | "StoreTensorNV", [_, _, tensor, *rest] if "DecodeFunc" not in str(rest):
-            view = rest[-1] if "TensorView" in rest else None
+            views = rest[-1:] if "TensorView" in rest else []
             return lambda: values.__setitem__(
-                line.result, move(fragments.in_tensor, values[tensor], bool(view and values[view]))
+                line.result, move(fragments.in_tensor, values[tensor], any(values[each] for each in views))
             )
         case "ConvertNV", _:
             return _computing(state, line, lambda _, value: value, None, operands)

@@ -10,7 +10,7 @@ from harness.arrays.layout import Layout
 from harness.arrays.precision import Array
 from harness.runtime.vulkan.launch import Launch
 from harness.simulator import control
-from harness.simulator.listing import CannotSimulate, Listing
+from harness.simulator.listing import Listing, TooLargeToSimulate
 from harness.simulator.state import Dispatch, address_of, padded
 from harness.simulator.threads import Threads
 from harness.simulator.trace import Region, Trace
@@ -36,7 +36,7 @@ def traces(
         for push, grid in launch.dispatches(one, list(map(address_of, range(launch.bindings)))):
             count = math.prod(grid)
             if (sample or count) * math.prod(one.workgroup) > MOST_THREADS:
-                raise CannotSimulate(f"it has over {MOST_THREADS} threads")
+                raise TooLargeToSimulate(f"over {MOST_THREADS} threads are too many to simulate")
             chosen = sorted(random.Random(0).sample(range(count), min(sample or count, count)))
             groups = np.transpose(np.unravel_index(chosen, grid[::-1])[::-1])
             threads = Threads(one.workgroup, groups, grid, launch.subgroup_size or lanes)

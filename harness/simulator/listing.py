@@ -17,6 +17,10 @@ class CannotSimulate(Unavailable):
     """The shader does something that the simulator does not know, or goes on for too long."""
 
 
+class TooLargeToSimulate(CannotSimulate):
+    """A smaller problem may do."""
+
+
 class Id(int):
     """Refers to a result, where a plain int is a literal."""
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from harness.arrays.precision import Array
 from harness.simulator.datatypes import Type, Value, each_array
-from harness.simulator.listing import CannotSimulate
+from harness.simulator.listing import TooLargeToSimulate
 from harness.simulator.threads import Threads
-from harness.simulator.trace import ATOMIC, READ, WRITE, Access, Fault, Region, Trace
+from harness.simulator.trace import READ, WRITE, Access, Fault, Region, Trace
 from harness.simulator.variables import checked_index
 
 MOST_PIECES = 1 << 24  # in a trace
@@ -17,7 +18,7 @@ START = np.zeros(1, np.int64)
 
 
 def touch(
-    trace: Trace, line: int, kind: str, region: Region, offsets: Array, size: int, who: Array, use: int | None = None
+    trace: Trace, line: int, kind: str, region: Region, offsets: Array, size: int, who: Array, **how: Any
 ) -> Array:
     """Records pieces of `size` bytes, one for each thread in `who`. Gives their places in the region's data."""
     threads = trace.threads
@@ -32,9 +33,9 @@ def touch(
         raise Fault("out of bounds", region.name, line, text)
     trace.pieces += len(offsets)
     if trace.pieces > MOST_PIECES:
-        raise CannotSimulate(f"it touches memory over {MOST_PIECES} times")
+        raise TooLargeToSimulate(f"over {MOST_PIECES} accesses to memory are too many to simulate")
     epochs = threads.workgroup_epoch, threads.subgroup_epoch
-    trace.accesses.append(Access(line, kind, region, offsets, size, who, *epochs, use))
+    trace.accesses.append(Access(line, kind, region, offsets, size, who, *epochs, **how))
     return offsets + threads.group[who] * region.size if region.is_shared else offsets
 
 
@@ -64,16 +65,16 @@ class MemoryPointer:
         parts = zip(kind.members, kind.offsets, strict=True) if kind.members else strided
         return [replace(self, type=part, offset=self.offset + start) for part, start in parts]
 
-    def _places(self, kind: str, line: int, threads: Threads) -> tuple[Array, Array]:
+    def _places(self, kind: str, line: int, threads: Threads, is_atomic: bool = False) -> tuple[Array, Array]:
         """For a number or a vector: the running threads, and where each has its numbers."""
         who, offsets = threads.numbers[threads.running], threads.spread(self.offset)[threads.running]
         if self.trace:
-            offsets = touch(self.trace, line, kind, self.region, offsets, self.type.size, who)
+            offsets = touch(self.trace, line, kind, self.region, offsets, self.type.size, who, is_atomic=is_atomic)
         first = offsets // self.type.dtype.itemsize
         return who, first + np.arange(self.type.count)[:, None] if self.type.count else first
 
     @property
-    def _numbers(self) -> Array:
+    def _numbers(self) -> Value:
         return self.region.data.view(self.type.dtype)
 
     def load(self, line: int, threads: Threads) -> Value:
@@ -99,11 +100,13 @@ class MemoryPointer:
             who, places = self._places(WRITE, line, threads)
             self._numbers[places] = threads.spread(value)[..., who]
 
-    def update(self, change: Callable[..., Value], operands: list[Array], line: int, threads: Threads) -> Array:
+    def update(
+        self, kind: str, change: Callable[..., Value], operands: list[Array], line: int, threads: Threads
+    ) -> Array:
         """An atomic instruction: thread after thread, a number becomes change(old, *operands). Gives the old ones."""
         old, numbers = np.zeros(threads.count, self.type.dtype), self._numbers
         operands = [threads.spread(each) for each in operands]
-        for thread, place in zip(*self._places(ATOMIC, line, threads), strict=True):
+        for thread, place in zip(*self._places(kind, line, threads, is_atomic=True), strict=True):
             old[thread] = numbers[place]
             numbers[place] = change(old[thread], *(each[thread] for each in operands))
         return old

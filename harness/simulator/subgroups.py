@@ -74,7 +74,7 @@ def _flags(threads: Threads, words: Array) -> Array:
 
 def _bit_count(threads: Threads, how: str, words: Array) -> Value:
     lane = threads.numbers[:, None] % threads.lanes
-    end = {"Reduce": threads.lanes, "InclusiveScan": lane + 1, "ExclusiveScan": lane}[how]
+    end: Any = {"Reduce": threads.lanes, "InclusiveScan": lane + 1, "ExclusiveScan": lane}[how]
     return (_flags(threads, words) * (np.arange(threads.lanes) < end)).sum(axis=1)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from harness.arrays.layout import ceil_div
 from harness.arrays.precision import Array
 
+LANE_MASKS = {"Eq": np.equal, "Ge": np.greater_equal, "Gt": np.greater, "Le": np.less_equal, "Lt": np.less}
+
 
 class Threads:
     """Each workgroup is filled up to whole subgroups, with threads that never run."""
@@ -52,13 +54,12 @@ class Threads:
         }
         if name in values:
             return np.asarray(values[name], np.uint32)
-        test = {"Eq": np.equal, "Ge": np.greater_equal, "Gt": np.greater, "Le": np.less_equal, "Lt": np.less}[
-            name[8:10]
-        ]
+        test = LANE_MASKS[name.removeprefix("Subgroup")[:2]]
         return ballot_words(test(np.arange(self.lanes), lane[:, None]))
 
-    def name(self, thread: int) -> str:
-        return f"thread {self.local[thread]} of workgroup {tuple(self.groups[self.group[thread]].tolist())}"
+    def name(self, thread: int, as_subgroup: bool = False) -> str:
+        own = f"subgroup {self.local[thread] // self.lanes}" if as_subgroup else f"thread {self.local[thread]}"
+        return f"{own} of workgroup {tuple(self.groups[self.group[thread]].tolist())}"
 
 
 def ballot_words(bits: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from harness.arrays.precision import Array
 from harness.simulator.threads import Threads
 
-READ, WRITE, ATOMIC = "read", "write", "atomic"
+READ, WRITE, UPDATE = "read", "write", "update"
 
 
 @dataclass(eq=False)
@@ -34,17 +34,22 @@ class Access(NamedTuple):
     workgroup_epoch: Array  # of all the threads, at that moment
     subgroup_epoch: Array
     fragment_use: int | None = None  # for a fragment, which lane takes which piece is the driver's choice
+    is_atomic: bool = False
+
+
+class Finding(NamedTuple):
+    kind: str
+    variable: str  # empty if there is none
+    lines: tuple[int, ...]
+    text: str  # which also names the threads
 
 
 class Fault(Exception):
     """The shader did something after which Vulkan promises nothing, so the simulation stops."""
 
     def __init__(self, kind: str, variable: str, line: int, text: str) -> None:
-        super().__init__(kind, variable, line, text)
-        self.kind, self.variable, self.line, self.text = kind, variable, line, text
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.text}"
+        super().__init__(f"{kind}: {text}")
+        self.finding = Finding(kind, variable, (line,), text)
 
 
 @dataclass

@@ -12,6 +12,8 @@ from harness.system import toolchain
 from harness.system.files import digest
 
 TIMEOUT_SECONDS = 120
+ERROR = re.compile(r"\berror\b|undefined reference")
+SUMMARY = re.compile(r"errors? generated|compilation terminated|ld returned|^\s+(\d+ )?\|")  # or quoted source
 CHECKSUM = "checksum"  # written last, so it also says that the build finished
 
 
@@ -42,8 +44,17 @@ def cached_product(kind: str, key: Sequence[object], make: Callable[[Path], obje
     return folder
 
 
+def _from_origin(line: str, origin: object, tool: str) -> str:
+    message = line.replace(" error:", "", 1)
+    return (
+        f"{origin}{message.removeprefix('<stdin>')}"
+        if message.startswith("<stdin>")
+        else f"{origin}: {tool}: {message}"
+    )
+
+
 def run_tool(command: Sequence[object], origin: object, source: str = "", folder: Path | None = None) -> str:
-    """The tool's output. Its first error becomes one line that starts with `origin`, the user's file."""
+    """The tool's output. Each error becomes a line that starts with `origin`, the user's file."""
     tool = Path(str(command[0])).name
     try:
         done = subprocess.run(
@@ -59,9 +70,10 @@ def run_tool(command: Sequence[object], origin: object, source: str = "", folder
         raise BadInput(f"{origin}: {tool} did not finish in {TIMEOUT_SECONDS} s") from None
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        first = next((line for line in lines if re.search(r"\berror\b|undefined reference", line)), lines[0])
-        message = first.replace(" error:", "", 1)
-        if message.startswith("<stdin>"):
-            raise BadInput(f"{origin}{message.removeprefix('<stdin>')}")
-        raise BadInput(f"{origin}: {tool}: {message}")
+        errors = [line for line in lines if ERROR.search(line) and not SUMMARY.search(line)] or lines[:1]
+        first, *others = dict.fromkeys(_from_origin(line, origin, tool) for line in errors)
+        failure = BadInput(first)
+        for each in others:
+            failure.add_note(each)
+        raise failure
     return done.stdout

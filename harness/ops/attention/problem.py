@@ -15,7 +15,7 @@ from harness.ops.attention.reference import Operands
 from harness.ops.problem import MAX_SIZE, Problem, Shape
 
 MASKS = ("none", "bool", "add")
-FILLS = ("random", "rising", "sparse", "fives", "opposed")
+FILLS = ("random", "rising", "sparse", "fives", "opposed", "lowest")
 MASK_AXES = "bhm"
 MAX_HEAD_SIZE = 256
 USUAL_HEAD_SIZE = 128

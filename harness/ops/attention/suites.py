@@ -38,8 +38,11 @@ def edge_cases(precision: Precision, edges: Edges) -> Cases:
         yield (7, 150, 64), {"mask": mask, "mask_axes": axes, "fill": "sparse", **grouped}
     for mask in ("bool", "add"):
         yield (35, 300, 64), {"mask": mask, "causal": True, "fill": "sparse"}
-    for scale in (0.0, -0.3, 1.0, 100.0):
-        yield (19, 150, 64), {"scale": scale}
+    for scale, masking in itertools.product((0.0, -0.3, 1.0, 100.0), MASKINGS):
+        yield (19, 150, 64), {"scale": scale, **masking}
+    for masking in ({}, {"causal": True}, {"scale": -0.3}):
+        yield (19, 150, 64), {"mask": "add", "fill": "lowest", **masking}
+    yield (3, 21001, 32), {}
     for d in (1, 7, 33, 255):
         yield (19, 79, d), {}
     for shape in ((0, 5, 64), (5, 0, 64), (1, 1, 64)):
@@ -47,6 +50,20 @@ def edge_cases(precision: Precision, edges: Edges) -> Cases:
     yield (5, 7, 64), {"batch": 0}
     yield (1, 8200, 64), {"heads": 9, "kv_heads": 1}
     yield (2 * tiles[0][-1] + 1, 150, 64), {"max_groups": 2, "causal": True, **grouped}
+
+
+def sanitizer_cases(precision: Precision, edges: Edges) -> Cases:
+    m, n = (max(sizes) for sizes in edges[:2])
+    yield (m, 3 * n, 32), {}
+    yield (m + 3, 2 * n + 5, 40), {"causal": True}
+    yield (3, n + 1, 7), {"mask": "bool", "batch": 2}
+    yield (5, 2 * n + 1, 20), {"mask": "add", "heads": 4, "kv_heads": 2}
+    yield (1, n + 3, 128), {}
+    yield (2, 0, 8), {}
+
+
+def deepening(precision: Precision, edges: Edges) -> Cases:
+    return (((1, n, 40), {"heads": 2, "kv_heads": 1}) for n in (16, 1101))
 
 
 def prefill(precision: Precision, edges: Edges) -> Cases:

@@ -96,6 +96,10 @@ class Gemm(Problem):
         return 0 if self.is_empty else 2 * self.batch * max(m, 32) * max(n, 32) * max(self.depth, 8)
 
     @property
+    def weights(self) -> range:
+        return range(1, 1 + self.constant_b)
+
+    @property
     def reads_output(self) -> bool:
         return self.scalars[1] != 0
 

@@ -58,12 +58,16 @@ def edge_cases(precision: Precision, edges: Edges) -> Cases:
     yield (16, 16, 512), {"fill": "sixteens"}
     yield (128, 128, 512), {}
     yield (1, 1, 70000), {"fill": "ones"}
+    for k in (1031, 4099, 32768):  # the last is as far as the software driver goes
+        yield (5, 3, k), {}
     for k in range(1, 10):
         yield (3, 17, k), {}
     for fill in ("highest", "lowest"):
         yield (1, 1, 4), {"fill": fill}
     for activation, shape in itertools.product(("relu", "gelu"), ((35, 79, 19), whole)):
         yield shape, {"bias": True, "activation": activation, **scalars}
+    for activation, alpha in itertools.product(("relu", "gelu"), (30.0, 1e4, 1e15)):
+        yield (35, 79, 19), {"activation": activation, "alpha": alpha}
     for shape in ((35, 79, 19), whole):
         yield shape, {"narrow": True, "batch": 2}
         yield shape, {"f16_sums": True}
@@ -75,6 +79,27 @@ def edge_cases(precision: Precision, edges: Edges) -> Cases:
     yield (2 * whole[0] + 1, 2 * whole[1] + 1, 5), {"batch": 3, "max_groups": 2}
     yield (1, 2703360, 1), {}
     yield (2703360, 1, 1), {}
+
+
+def sanitizer_cases(precision: Precision, edges: Edges) -> Cases:
+    """Several tiles along each axis, with an odd and an even number of turns along K."""
+    m, n, k = (max(sizes) for sizes in edges)
+    k, scalars = max(k, 16), {"beta": 1.0}
+    yield (m, n, 8 * k), {}
+    for transposes, depth in zip(TRANSPOSES, (4 * k + 3, 3 * k + 5, 2 * k + 1, k - 1), strict=True):
+        yield (m + 3, n + 5, depth), transposes
+    yield (2 * m, 2 * n, 3 * k), {**TRANSPOSES[3], **scalars}
+    yield (m, 2 * n, 2 * k), {"batch": 2, **TRANSPOSES[1]}
+    yield (5, 7, 3), {"batch": 3, "shared_b": True, **scalars}
+    yield (1, n + 1, 2 * k + 1), {"batch": 2}
+    yield (m + 1, 1, 2 * k + 1), {}
+    yield (5, 7, 0), scalars
+    yield (m + 3, 21, 19), {"bias": True, "activation": "gelu"}
+    yield (19, n + 5, 19), {"narrow": True}
+
+
+def deepening(precision: Precision, edges: Edges) -> Cases:
+    return (((3, 21, k), {"beta": 1.0}) for k in (16, 601, 4201, 17001))
 
 
 def llm(precision: Precision, edges: Edges) -> Cases:

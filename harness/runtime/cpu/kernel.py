@@ -21,6 +21,7 @@ from harness.rungs.rung import Rung
 from harness.runtime.cpu import features
 from harness.runtime.host import HostKernel
 from harness.runtime.interface import Interface
+from harness.runtime.job import POISON
 from harness.system.files import digest
 from harness.system.text import byte_size
 
@@ -40,12 +41,15 @@ class CKernel:
     threads: int
     parameters: Mapping[str, int]
     code: str  # a digest of all that decides what is run
+    options: tuple[str, ...]  # that the compiler got for this rung
 
     @contextlib.contextmanager
-    def bind(self, buffers: Sequence[Array]) -> Iterator[HostKernel]:
+    def bind(self, buffers: Sequence[Array], is_checked: bool = False) -> Iterator[HostKernel]:
         features.instruction_sets()  # each process must ask the system for the use of AMX
         run, arguments = _OPENMP.entry_point(self.library), _ffi.from_buffer(bytearray(self.arguments))
         scratch = aligned_bytes(self.scratch_bytes)
+        if is_checked:
+            scratch.fill(POISON)
         starts = [_ffi.cast("void *", buffer.ctypes.data) for buffer in (*buffers, scratch)]
         pointers = _ffi.new("void *[]", [*starts[:-1], *[_ffi.NULL] * (self.bindings - len(buffers)), starts[-1]])
 
@@ -113,4 +117,6 @@ def build_kernel(rung: Rung, interface: Interface, settings: Settings, threads: 
     defines = tuple(f"-D{name}={value:d}" for name, value in settings.items() if value != defaults[name])
     library = build_library(rung, targets, defines)
     code = digest(rung.fingerprint, compiler()[0][1:], FLAGS, targets, defines, scratch_bytes)
-    return CKernel(library, interface.c_arguments, interface.bindings, scratch_bytes, threads, parameters, code)
+    return CKernel(
+        library, interface.c_arguments, interface.bindings, scratch_bytes, threads, parameters, code, targets + defines
+    )

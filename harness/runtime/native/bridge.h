@@ -47,7 +47,7 @@ int gl_record_dispatch(gl_program *program, gl_pipeline *pipeline, const gl_regi
                        const char *push, uint32_t push_bytes, uint32_t x, uint32_t y, uint32_t z);
 int gl_record_copy(gl_program *program, gl_buffer *from, uint64_t from_offset, gl_buffer *to, uint64_t to_offset,
                    uint64_t bytes);
-int gl_record_zeros(gl_program *program, gl_buffer *buffer, uint64_t bytes);
+int gl_record_fill(gl_program *program, gl_buffer *buffer, uint64_t bytes, uint32_t word);
 // A barrier that orders only shaders is cheaper than one that orders copies too.
 int gl_record_barrier(gl_program *program, int shaders_only);
 int gl_record_timestamp(gl_program *program, uint32_t index);

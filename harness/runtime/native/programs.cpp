@@ -98,10 +98,10 @@ int gl_record_copy(gl_program *program, gl_buffer *from, uint64_t fromOffset, gl
     });
 }
 
-int gl_record_zeros(gl_program *program, gl_buffer *buffer, uint64_t bytes) {
+int gl_record_fill(gl_program *program, gl_buffer *buffer, uint64_t bytes, uint32_t word) {
     return status([&] {
         program->record([=, target = buffer->storage](const vk::CommandBuffer &commands) {
-            commands.fillBuffer(target->region(0, bytes).buffer, 0, bytes, 0);
+            commands.fillBuffer(target->region(0, bytes).buffer, 0, bytes, word);
         });
     });
 }

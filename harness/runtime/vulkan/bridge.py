@@ -124,8 +124,10 @@ class Program:
     ) -> None:
         _done(self._library.gl_record_copy(self._handle, source.handle, source_at, target.handle, target_at, nbytes))
 
-    def zero(self, buffer: Buffer, nbytes: int) -> None:
-        _done(self._library.gl_record_zeros(self._handle, buffer.handle, nbytes))
+    def fill(self, buffer: Buffer, nbytes: int, byte: int) -> None:
+        """Only whole words of four bytes are filled."""
+        if nbytes >= 4:
+            _done(self._library.gl_record_fill(self._handle, buffer.handle, nbytes // 4 * 4, byte * 0x01010101))
 
     def barrier(self, shaders_only: bool = False) -> None:
         _done(self._library.gl_record_barrier(self._handle, shaders_only))

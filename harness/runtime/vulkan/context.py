@@ -138,7 +138,7 @@ class Allocation:
         if self._buffer is None:
             self._buffer = self.context.memory.take(self.nbytes, self.reusable)
             if self._zeroed and self.nbytes >= 4:
-                self.context.stream.next_command().zero(self._buffer, self.nbytes // 4 * 4)
+                self.context.stream.next_command().fill(self._buffer, self.nbytes, 0)
         return self._buffer
 
     def region(self, offset: int = 0) -> Region:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from harness.arrays.precision import Array
-from harness.runtime.job import FLUSH_BYTES, Output
+from harness.runtime.job import FLUSH_BYTES, OUTPUT_GUARD, POISON, Output, Patch
 from harness.runtime.vulkan.bridge import Program
 from harness.runtime.vulkan.context import Allocation, Context, context_for
 from harness.runtime.vulkan.executor import Binding, Executor, Step, Stopwatch
@@ -31,6 +32,11 @@ STATISTICS = {
 def _notable(reported: Mapping[str, int]) -> dict[str, int]:
     # NVIDIA leaves stray bits in the upper half of its local memory size.
     return {ours: reported[x] % 2**32 for ours, theirs in STATISTICS.items() for x in theirs if x in reported}
+
+
+def driver_statistics(device: int, launch: Launch, one: Pass) -> dict[str, int]:
+    with context_for(device) as context:
+        return _notable(context.pipeline(launch, one).statistics())
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,14 @@ class Schedule:
         ]
         return digest(steps, self.temporaries)
 
+    def scratch_buffers(self, with_packed: bool = False) -> list[int]:
+        """By number. A packed weight must last from run to run, and counts only if asked for."""
+
+        def of(steps: Sequence[Step]) -> set[int]:
+            return {last.buffer for step in steps if step.launch.scratch_bytes and (last := step.bindings[-1])}
+
+        return sorted(of(self.steps) - (set() if with_packed else of(self.packings)))
+
     @contextlib.contextmanager
     def load(self, output: Output, buffers: Sequence[Array]) -> Iterator["ShaderJob"]:
         with context_for(self.device) as context, contextlib.closing(ShaderJob(context, self, output, buffers)) as job:
@@ -75,12 +89,18 @@ class ShaderJob:
         self._context, self._output, self._first_output = context, output, buffers[output.index]
         self._buffers = [Allocation(context, len(data)) for data in buffers]
         self._buffers += [Allocation(context, size, zeroed=True) for size in schedule.temporaries]
+        self._scratch = [self._buffers[index] for index in schedule.scratch_buffers()]
+        self._patches: list[tuple[Allocation, list[Allocation]]] = []  # an input, and the two forms of its start
+        self._is_varied, self._samples_taken = False, 0
         self._executor = Executor(context, schedule.steps, self._buffers)
-        self._timers: dict[tuple[int, int, bool], Stopwatch] = {}
+        self._timers: dict[tuple[int, int, bool], dict[int, Stopwatch]] = {}
         for index, data in enumerate(buffers):
             self.write(index, data)
         self._packs_early = bool(schedule.packings)
         self._compile()
+        for each in (self._buffers[index] for index in schedule.scratch_buffers(with_packed=True)):
+            buffer = each.buffer  # which may record a command of its own
+            context.stream.next_command().fill(buffer, each.nbytes, POISON)
         self._executor.record(context.stream.next_command(), schedule.packings)
 
     def _compile(self) -> None:
@@ -108,16 +128,34 @@ class ShaderJob:
             self._executor.record(self._context.stream.next_command(), self._executor.steps)
         self._context.stream.wait()
 
+    def _held(self, data: Array) -> Allocation:
+        copy = Allocation(self._context, data.nbytes)
+        self._context.stream.upload(_as_row(data), "u8", copy.buffer)
+        return copy
+
     @functools.cached_property
     def _saved_output(self) -> Allocation:
-        saved = Allocation(self._context, self._first_output.nbytes)
-        self._context.stream.upload(_as_row(self._first_output), "u8", saved.buffer)
-        return saved
+        return self._held(self._first_output)
 
-    def _reset(self, cold: bool, program: Program) -> None:
-        if self._output.is_read:
+    def vary(self, patches: Sequence[Patch]) -> None:
+        self._patches = [(self._buffers[x.buffer], [self._held(x.original), self._held(x.other)]) for x in patches]
+        self._is_varied, self._samples_taken, self._timers = True, 0, {}
+
+    def is_patched(self) -> bool:
+        return self._is_varied and self._samples_taken % 2 == 1
+
+    def _reset(self, cold: bool, turns: Iterator[int], program: Program) -> None:
+        output, form = self._buffers[self._output.index], next(turns) % 2
+        if self._is_varied or self._output.is_read:
             program.barrier()
-            program.copy(self._saved_output.buffer, self._buffers[self._output.index].buffer, self._first_output.nbytes)
+            for target, forms in self._patches:
+                program.copy(forms[form].buffer, target.buffer, forms[form].nbytes)
+            for each in self._scratch if self._is_varied else ():
+                program.fill(each.buffer, each.nbytes, POISON)
+            if self._output.is_read:
+                program.copy(self._saved_output.buffer, output.buffer, output.nbytes)
+            else:
+                program.fill(output.buffer, output.nbytes, OUTPUT_GUARD)
             program.barrier()
         if cold:
             program.barrier()
@@ -125,11 +163,13 @@ class ShaderJob:
             program.barrier()
 
     def time(self, repeats: int, samples: int, cold: bool = False) -> Sequence[float]:
-        key = (repeats, samples, cold)
-        if key not in self._timers:
-            stretches = [[*self._executor.steps] * repeats] * samples
-            self._timers = {key: self._executor.timer(stretches, functools.partial(self._reset, cold))}
-        return [seconds / repeats for seconds in self._timers[key]()]
+        key, first = (repeats, samples, cold), (self._samples_taken + 1) % 2
+        self._timers = {key: self._timers.get(key, {})}
+        if first not in self._timers[key]:
+            reset = functools.partial(self._reset, cold, itertools.count(first))
+            self._timers[key][first] = self._executor.timer([[*self._executor.steps] * repeats] * samples, reset)
+        self._samples_taken += samples
+        return [seconds / repeats for seconds in self._timers[key][first]()]
 
     def profile(self) -> Mapping[str, float]:
         return self._executor.profile() if len(self._executor.steps) > 1 else {}

@@ -1,0 +1,116 @@
+"""All that `explain` says of one shader on one problem."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.errors import BadInput, KernelFailure, Unavailable
+from harness.explaining.limits import Limit, Occupancy, likely_limit, occupancy_of
+from harness.explaining.traffic import Traffic, traffic_of
+from harness.explaining.transactions import Model
+from harness.measure.entries import LOAD_SECONDS
+from harness.ops.problem import Problem
+from harness.planning.machine import Machine
+from harness.planning.model_gpu import MODEL_GPU, Described, with_lanes
+from harness.planning.plan import Plan
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+from harness.runtime.vulkan.info import NVIDIA
+from harness.runtime.vulkan.job import driver_statistics
+from harness.runtime.vulkan.launch import Launch
+from harness.simulator.trace import Fault
+from harness.system.worker import WORKER, watched
+
+
+@dataclass(frozen=True)
+class Explanation:
+    rung: Rung  # the one that "auto" stood for, if so
+    plan: Plan
+    model: Model
+    traffic: Traffic
+    statistics: Mapping[str, int]  # the driver's, for the costliest pass
+    shared_bytes: int
+    occupancy: Occupancy
+    limit: Limit
+
+    def bytes_moved(self, memory: str) -> float:
+        """Of global memory, in whole sectors; of shared memory, as the threads ask."""
+        if memory == "global":
+            return self.traffic.total("transactions", memory) * self.model.sector_bytes
+        return self.traffic.total("bytes", memory)
+
+    def operations_per_byte(self, memory: str) -> float | None:
+        return self.plan.problem.flops / moved if (moved := self.bytes_moved(memory)) else None
+
+    def lines(self) -> list[dict[str, Any]]:
+        source = self.rung.source.split("\n")
+        return [
+            {
+                "pass": site.pass_number,
+                "line": site.line,
+                "source": "".join(source[site.line - 1 : site.line]).strip(),
+                "memory": site.memory,
+                "variable": site.variable,
+                "access": site.kind,
+                "bytes": round(counts.bytes),
+                "subgroup_accesses": round(counts.accesses),
+                "transactions_per_access": counts.transactions / counts.accesses,
+                "fewest_per_access": counts.fewest / counts.accesses,
+                "bank_conflict": counts.transactions / counts.fewest if site.memory == "shared" else None,
+            }
+            for site, counts in self.traffic.sites.items()
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        problem = self.plan.problem
+        return {
+            "rung": self.rung.name,
+            "op": problem.op,
+            "shape": list(problem.shape),
+            "dtype": problem.precision.name,
+            "options": problem.options,
+            "device": self.plan.device.name,
+            "parameters": dict(self.plan.parameters),
+            "model": asdict(self.model),
+            "lines": self.lines(),
+            **{f"{memory}_bytes": round(self.bytes_moved(memory)) for memory in ("global", "shared")},
+            **{f"operations_per_{memory}_byte": self.operations_per_byte(memory) for memory in ("global", "shared")},
+            "resources": {"shared_bytes": self.shared_bytes, **self.statistics},
+            "occupancy": asdict(self.occupancy),
+            "limit": asdict(self.limit),
+        }
+
+
+def _statistics(device: int, launch: Launch, pass_number: int) -> dict[str, int]:
+    """In the worker."""
+    with watched(0, LOAD_SECONDS):
+        return driver_statistics(device, launch, launch.passes[pass_number])
+
+
+def explain(
+    rung: Rung, problem: Problem, machine: Machine, settings: Settings, tunings: Sequence[Path], model: Model
+) -> Explanation:
+    """As this machine's GPU would run it, or else the model GPU; either with the model's lanes."""
+    if rung.kind != "gpu":
+        raise BadInput(f"{rung.name} is not a shader, and only shaders can be explained")
+    device = machine.gpu if machine.has_real_gpu else MODEL_GPU
+    described = Described(description=with_lanes(device, model.lanes))
+    plan = described.tuned_plan(rung, problem, settings, tunings)
+    if plan.problem.is_empty:
+        raise Unavailable("this problem is empty, so nothing runs")
+    try:
+        traffic = traffic_of(rung, plan, described, model)
+    except Fault as fault:
+        raise KernelFailure(f"{rung.name} is wrong: {fault}") from None
+
+    passes = plan.launch.passes
+    costs = [sum(x.cycles for site, x in traffic.sites.items() if site.pass_number == n) for n in range(len(passes))]
+    main = costs.index(max(costs))
+    can_ask = machine.has_real_gpu and device.subgroup_size == model.lanes
+    statistics = WORKER.call(_statistics, device.index, plan.launch, main) if can_ask else {}
+    occupancy = occupancy_of(passes[main], statistics if device.vendor == NVIDIA else {}, model)
+    limit = likely_limit(plan.problem, traffic, len(passes), max(occupancy.workgroups, 1), model)
+    return Explanation(
+        plan.picked or rung, plan, model, traffic, statistics, passes[main].shared_bytes, occupancy, limit
+    )

@@ -1,0 +1,108 @@
+"""Counts what a trace's accesses would cost the memory system of a model GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.arrays.layout import ceil_div
+from harness.arrays.precision import Array
+from harness.errors import BadInput
+from harness.simulator.trace import Access, Trace
+
+WORD = 4  # bytes in a bank
+SECTORS_IN_A_LINE = 4
+MOST = {"lanes": 128, "sector_bytes": 256, "banks": 128}
+
+
+@dataclass(frozen=True)
+class Model:
+    lanes: int = 32
+    sector_bytes: int = 32
+    banks: int = 32
+    cores: int = 132
+
+    def __post_init__(self) -> None:
+        for name, most in MOST.items():
+            if (value := getattr(self, name)).bit_count() != 1 or not WORD <= value <= most:
+                raise BadInput(f"--{name.replace('_', '-')} is {value}; it is a power of two from {WORD} to {most}")
+        if not 1 <= self.cores <= 1 << 16:
+            raise BadInput(f"--cores is {self.cores}; it goes from 1 to {1 << 16}")
+
+
+class Site(NamedTuple):
+    """A line's accesses of one kind to one variable."""
+
+    pass_number: int
+    line: int
+    memory: str  # global or shared
+    variable: str
+    kind: str
+
+
+class Counts(NamedTuple):
+    bytes: float  # that the threads ask for
+    accesses: float  # by whole subgroups
+    transactions: float  # sectors of global memory, or passes through the banks
+    fewest: float  # that would do for the same distinct bytes
+    cycles: float  # of a core's load and store unit: one for each cache line, or pass
+
+
+def _distinct(owner: Array, values: Array) -> tuple[Array, Array]:
+    """The distinct pairs, in order."""
+    span = int(values.max()) + 1
+    first, second = np.divmod(np.unique(owner * span + values), span)
+    return first, second
+
+
+def _requests(accesses: Sequence[Access], lanes: int) -> tuple[Array, Array]:
+    """For each piece, a number for its subgroup's access, and its lane. A fragment may take several accesses."""
+    threads = np.concatenate([each.threads for each in accesses])
+    access = np.arange(len(accesses)).repeat([len(each.threads) for each in accesses])
+    starts = np.r_[True, (np.diff(access) != 0) | (np.diff(threads // lanes) != 0)]
+    if accesses[0].fragment_use is None:
+        return starts.cumsum() - 1, threads % lanes
+    order = np.arange(len(threads))
+    lane = (order - np.maximum.accumulate(order * starts)) % lanes
+    return (lane == 0).cumsum() - 1, lane
+
+
+def _passes(request: Array, lane: Array, words: Array, model: Model) -> Array:
+    """How many times over each access needs the banks. Wide accesses are served a few lanes at a time."""
+    together = max(model.banks // words.shape[1], 1)
+    phase, word = _distinct((request * model.lanes + lane // together)[:, None], words)
+    in_bank, counts = np.unique(phase * model.banks + word % model.banks, return_counts=True)
+    phases, first = np.unique(in_bank // model.banks, return_index=True)
+    owner = phases // model.lanes
+    degree: Array = np.bincount(owner, np.maximum.reduceat(counts, first)) / np.bincount(owner)
+    return degree
+
+
+def _counted(accesses: Sequence[Access], model: Model) -> Counts:
+    """They are all of one size, to one region."""
+    size, (request, lane) = accesses[0].size, _requests(accesses, model.lanes)
+    words = np.concatenate([each.offsets for each in accesses])[:, None] // WORD + np.arange(ceil_div(size, WORD))
+    owner, word = _distinct(request[:, None], words)
+    asked, count, used = size * len(request), int(request[-1]) + 1, np.bincount(owner)
+    if accesses[0].region.is_shared:
+        fewest = np.ceil(used / model.banks)
+        passes = (fewest * _passes(request, lane, words, model)).sum()
+        return Counts(asked, count, passes, fewest.sum(), passes)
+    owner, sector = _distinct(owner, word * WORD // model.sector_bytes)
+    lines = len(_distinct(owner, sector // SECTORS_IN_A_LINE)[0])
+    return Counts(asked, count, len(sector), np.ceil(used * WORD / model.sector_bytes).sum(), lines)
+
+
+def count(trace: Trace, pass_number: int, model: Model) -> dict[Site, Array]:
+    """Each site's Counts, as an array."""
+    alike: dict[tuple[Site, int, bool], list[Access]] = {}
+    for each in trace.accesses:
+        site = Site(
+            pass_number, each.line, "shared" if each.region.is_shared else "global", each.region.name, each.kind
+        )
+        alike.setdefault((site, each.size, each.fragment_use is None), []).append(each)
+    totals: dict[Site, Array] = {}
+    for (site, _, _), accesses in alike.items():
+        totals[site] = totals.get(site, 0) + np.array(_counted(accesses, model), float)
+    return totals

@@ -1,0 +1,31 @@
+"""Lets a shader's `debugPrintfEXT` print. The validation layer does that, so it takes a run in a process of its own."""
+
+import contextlib
+
+from harness.errors import KernelFailure
+from harness.measure import protocol
+from harness.measure.entries import Entry
+from harness.runtime.vulkan.discovery import environment
+from harness.runtime.vulkan.job import Schedule
+from harness.system import toolchain
+from harness.system.worker import Worker
+
+VARIABLES = {
+    toolchain.VALIDATE: "1",
+    "VK_LAYER_PRINTF_ENABLE": "1",
+    "VK_LAYER_PRINTF_ONLY_PRESET": "1",
+    "VK_LAYER_PRINTF_TO_STDOUT": "1",
+    "VK_LAYER_PRINTF_BUFFER_SIZE": str(1 << 20),
+}
+
+
+def run_once_if_it_prints(entry: Entry) -> None:
+    """The text goes to stderr. A failure is left for the run that follows to report."""
+    kernel = entry.plan.kernel
+    if isinstance(kernel, Schedule) and any(b"NonSemantic.DebugPrintf" in step.launch.spirv for step in kernel.steps):
+        worker = Worker()
+        with environment(VARIABLES), contextlib.suppress(KernelFailure):
+            try:
+                worker.call(protocol.verify_once, entry)
+            finally:
+                worker.stop()

@@ -1,0 +1,131 @@
+"""The `sanitizer` suite of `check`: a few problems that take a rung down each of its paths."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from harness.checking.sanitizer import c_rungs, shaders
+from harness.checking.suites import edges_of
+from harness.errors import Unavailable
+from harness.measure.conformance import Report
+from harness.measure.entries import Result, blank_row, row_for
+from harness.ops import op_named
+from harness.ops.problem import Problem
+from harness.planning.machine import Machine
+from harness.planning.model_gpu import Described
+from harness.planning.plan import Plan
+from harness.rungs.header import Settings
+from harness.rungs.rung import Rung
+from harness.simulator.listing import TooLargeToSimulate
+from harness.simulator.trace import Finding
+
+SUITE = "sanitizer"
+MOST_THREADS_ON_A_LONG_SUM = 20_000
+
+
+class Trial(NamedTuple):
+    plan: Plan
+    inspect: Callable[[], Finding | None]
+    where: str = ""  # if not on the machine's own device
+
+
+def _threads(plan: Plan) -> int:
+    return sum(math.prod((*one.grid, *one.workgroup)) for one in plan.launch.passes)
+
+
+def _cut_up(plans: Sequence[Plan]) -> list[Plan]:
+    """Of plans for ever longer sums, those that share the sum out. Any other does nothing new, and takes long."""
+    cut = [plan for plan in plans if _threads(plans[0]) < _threads(plan) <= MOST_THREADS_ON_A_LONG_SUM]
+    return [plan for plan in cut if plan is cut[0] or len(plan.launch.passes) > len(plans[0].launch.passes)]
+
+
+def _plans(
+    rung: Rung, dtype: str | None, machine: Machine, settings: Settings, refuse: Callable[[str], None]
+) -> Iterator[Plan]:
+    op, precision = op_named(rung.op), rung.precision(dtype)
+    edges = edges_of(rung, precision, machine, settings)
+
+    def planned(problems: Iterable[Problem]) -> Iterator[Plan]:
+        for problem in problems:
+            try:
+                yield machine.plan(rung, problem, settings)
+            except Unavailable as error:
+                refuse(str(error))
+
+    yield from planned(op.problems(op.sanitizer_cases or op.check_suites["edges"], precision, edges, rung.header.only))
+    if rung.kind == "gpu" and op.deepening:
+        yield from _cut_up(list(planned(op.problems(op.deepening, precision, edges, rung.header.only))))
+
+
+def _shader_trials(
+    rung: Rung, dtype: str | None, machine: Machine, settings: Settings, refuse: Callable[[str], None]
+) -> Iterator[Trial]:
+    """As the device would run it. With no real GPU, also as the model GPU would, where that differs."""
+    seen: set[object] = set()
+    reasons = []
+    for each in [machine] if machine.has_real_gpu else [machine, Described()]:
+        is_model = each is not machine
+        try:
+            for plan in _plans(rung, dtype, each, settings, (lambda _: None) if is_model and seen else refuse):
+                lanes = plan.launch.subgroup_size or each.gpu.subgroup_size
+                key = plan.problem, plan.code, lanes if shaders.uses_subgroups(rung, plan) else 0
+                if key not in seen:
+                    seen.add(key)
+                    where = f", on {each.gpu.name} with subgroups of {lanes}" if is_model else ""
+                    yield Trial(plan, functools.partial(shaders.first_finding, rung, plan, lanes), where)
+        except Unavailable as error:
+            reasons.append(error)
+    if reasons and not seen:
+        raise reasons[0]
+
+
+def _c_trials(
+    rung: Rung, dtype: str | None, machine: Machine, settings: Settings, refuse: Callable[[str], None]
+) -> Iterator[Trial]:
+    for plan in _plans(rung, dtype, replace(machine, thread_count=c_rungs.THREADS), settings, refuse):
+        for build in (c_rungs.ADDRESSES, c_rungs.RACES):
+            yield Trial(plan, functools.partial(c_rungs.first_finding, rung, plan, build))
+
+
+def _quoted(rung: Rung, lines: Iterable[int]) -> str:
+    source = rung.source.split("\n")
+    return "\n".join(f"{rung.path}:{n}: {source[n - 1].strip()}" for n in dict.fromkeys(lines) if 0 < n <= len(source))
+
+
+def sanitize(
+    rung: Rung,
+    dtype: str | None,
+    machine: Machine,
+    settings: Settings,
+    watch: Callable[[Sequence[Trial]], Iterable[Trial]] = iter,
+) -> Report:
+    """Stops at the first finding. `watch` may see the trials go by."""
+    op, refused, passed = op_named(rung.op), collections.Counter[str](), 0
+    row = blank_row(rung, op.problem(op.shape_of_size(op.typical_size), rung.types[0]), machine.home(rung))
+    try:
+        make = _shader_trials if rung.kind == "gpu" else _c_trials
+        trials = list(make(rung, dtype, machine, settings, lambda reason: refused.update([reason])))
+        for plan, inspect, where in watch(trials):
+            try:
+                finding = inspect()
+            except Unavailable as error:
+                if rung.kind == "gpu" and not isinstance(error, TooLargeToSimulate):
+                    raise
+                refused[str(error)] += 1
+                continue
+            if finding or not passed:
+                row = row_for(rung, replace(plan, device=machine.home(rung)))
+            if finding:
+                wrong = replace(row, status="wrong", reason=f"{finding.kind}: {finding.text}{where}")
+                return Report(
+                    SUITE, Result(wrong, _quoted(plan.picked or rung, finding.lines)), passed, dict(refused), finding
+                )
+            passed += 1
+        if not passed:
+            raise Unavailable(next(iter(refused), "no case suits this type"))
+    except Unavailable as error:
+        return Report(SUITE, Result(replace(row, reason=str(error))), passed, dict(refused))
+    return Report(SUITE, Result(replace(row, status="ok", error=0, error_limit=0)), passed, dict(refused))
