@@ -48,7 +48,7 @@ def _cells(line: dict[str, Any], several_passes: bool) -> Sequence[str]:
 def _summary(found: Explanation) -> dict[str, str]:
     room, flops = found.occupancy, found.plan.problem.flops
     ratios = ((memory, found.operations_per_byte(memory)) for memory in ("global", "shared"))
-    best = found.limit.seconds
+    seconds = found.limit.seconds
     bound = "" if room.registers_are_known else "at most "
     return {
         "parameters": " ".join(f"{name}={value}" for name, value in found.plan.parameters.items()),
@@ -59,7 +59,8 @@ def _summary(found: Explanation) -> dict[str, str]:
         + ("" if "registers" in found.statistics else "; registers and spills are known only to a GPU's driver"),
         "occupancy": f"{bound}{room.workgroups_on_a_core} workgroups on a core, limited by {room.limited_by}",
         "waves": f"{room.workgroups} workgroups make {room.waves}; the last is {room.last_wave_share:.0%} full",
-        "at best": f"{duration(best)} on the model GPU, or {rate(flops / best / 1e9)} GFLOP/s",
+        "left out": ", ".join(f"pass {n}, which touches no memory on a shorter sum" for n in found.unseen_passes),
+        "estimate": f"{duration(seconds)} on the model GPU, or {rate(flops / seconds / 1e9)} GFLOP/s",
     }
 
 

@@ -81,3 +81,34 @@ def faulty_driver(**macros):
     source = ROOT / "tests/emulation/faulty_vulkan.c"
     subprocess.run([*compiler()[0], "-shared", "-fPIC", *defines, source, "-o", "libvulkan.so.1", "-ldl"], check=True)
     return {"LD_LIBRARY_PATH": str(Path.cwd()), "GEMM_LADDER_VALIDATE": "0"}
+
+
+def shader(body, declarations="", header="", threads=32, path="mine.comp"):
+    """A gemm rung with one workgroup and this `main`, in which `t` is the thread."""
+    Path(path).write_text(f"""#version 460
+/* toml
+grid = [1, 1, 1]
+{header}
+*/
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+{declarations}
+layout(local_size_x = {threads}) in;
+layout(binding = 0) buffer BufferA {{ float A[]; }};
+layout(binding = 1) buffer BufferB {{ vec4 B[]; }};
+layout(binding = 2) buffer BufferC {{ float C[]; }};
+layout(binding = 4) buffer Scratch {{ uint scratch[]; }};
+layout(push_constant) uniform Problem {{ uvec3 firstGroup; uint M, N, K, lda, ldb, ldc; }};
+void main() {{
+uint t = gl_LocalInvocationIndex;
+{body}
+}}
+""")
+    return catalog.find(path)
+
+
+def lines_with(rung, *texts):
+    """For each text, the number of the last line that holds it."""
+    lines = rung.source.split("\n")
+    return tuple(max(n for n, line in enumerate(lines, 1) if text in line) for text in texts)

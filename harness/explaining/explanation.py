@@ -34,6 +34,10 @@ class Explanation:
     occupancy: Occupancy
     limit: Limit
 
+    @property
+    def unseen_passes(self) -> list[int]:
+        return sorted({*range(len(self.plan.launch.passes))} - {site.pass_number for site in self.traffic.sites})
+
     def bytes_moved(self, memory: str) -> float:
         """Of global memory, in whole sectors; of shared memory, as the threads ask."""
         if memory == "global":
@@ -74,6 +78,7 @@ class Explanation:
             "parameters": dict(self.plan.parameters),
             "model": asdict(self.model),
             "lines": self.lines(),
+            "unseen_passes": self.unseen_passes,
             **{f"{memory}_bytes": round(self.bytes_moved(memory)) for memory in ("global", "shared")},
             **{f"operations_per_{memory}_byte": self.operations_per_byte(memory) for memory in ("global", "shared")},
             "resources": {"shared_bytes": self.shared_bytes, **self.statistics},

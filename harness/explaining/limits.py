@@ -47,7 +47,7 @@ def occupancy_of(one: Pass, statistics: Mapping[str, int], model: Model) -> Occu
 @dataclass(frozen=True)
 class Limit:
     name: str  # global accesses, shared accesses, arithmetic, memory bandwidth or dispatch
-    seconds: float  # that no run on the model GPU can beat
+    seconds: float  # if nothing else held it back
     sentence: str
 
 

@@ -56,14 +56,16 @@ def _shortened(rung: Rung, plan: Plan, machine: Machine) -> Iterator[tuple[Plan,
         shape = (*problem.shape[:axis], size, *problem.shape[axis + 1 :])
         return machine.plan(rung, dataclasses.replace(problem, shape=shape), settings)
 
-    def constants(each: Plan) -> object:
-        return [one.constants for one in each.launch.passes]
+    def is_alike(other: Plan) -> bool:
+        """It may lack a last pass, which only a long sum needs."""
+        pairs = zip(other.launch.passes, plan.launch.passes, strict=False)
+        return all(theirs.constants == ours.constants for theirs, ours in pairs)
 
     stretch = math.lcm(SHORTEST_STRETCH, *(2 * each for each in plan.tiles[axis])) * slices
     while depth >= 4 * stretch:
         try:
             short, long = (planned(count * stretch + depth % stretch) for count in (1, 2))
-            if constants(short) == constants(long) == constants(plan):
+            if is_alike(short) and is_alike(long):
                 yield short, long, depth // stretch - 1
         except Unavailable:
             pass

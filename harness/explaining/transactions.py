@@ -52,7 +52,8 @@ class Counts(NamedTuple):
 def _distinct(owner: Array, values: Array) -> tuple[Array, Array]:
     """The distinct pairs, in order."""
     span = int(values.max()) + 1
-    first, second = np.divmod(np.unique(owner * span + values), span)
+    keys = np.sort(owner * span + values, axis=None)  # many times quicker than np.unique
+    first, second = np.divmod(keys[np.r_[True, keys[1:] != keys[:-1]]], span)
     return first, second
 
 

@@ -99,7 +99,7 @@ def sanitizer_cases(precision: Precision, edges: Edges) -> Cases:
 
 
 def deepening(precision: Precision, edges: Edges) -> Cases:
-    return (((3, 21, k), {"beta": 1.0}) for k in (16, 601, 4201, 17001))
+    return (((3, 21, k), {"beta": 1.0}) for k in (16, 601, 4201, 18001))
 
 
 def llm(precision: Precision, edges: Edges) -> Cases:

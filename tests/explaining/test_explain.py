@@ -1,0 +1,148 @@
+"""Counts that can be worked out by hand, and the H100's measured gains."""
+
+import pytest
+
+from harness.explaining import traffic
+from harness.explaining.explanation import explain
+from harness.explaining.limits import occupancy_of
+from harness.explaining.roofline import placed
+from harness.explaining.transactions import Model
+from harness.planning import catalog
+from harness.planning.model_gpu import Described
+from harness.results.plots import INTENSITY
+from harness.results.store import read_rows
+from harness.runtime.vulkan.launch import Pass
+from tests.support import MACHINE, ROOT, gemm_problem, needs_lavapipe, own_copy, shader
+
+pytestmark = needs_lavapipe  # a real GPU would take the model's place
+
+DECLARATIONS = """
+#extension GL_KHR_cooperative_matrix : require
+shared float words[2048];
+shared vec4 quads[512];
+shared float16_t halves[2048];
+#define LOAD(from, pitch) coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> x; coopMatLoad(x, from, 0, pitch, 0)
+"""
+
+
+def only_line(cli, statement, *flags):
+    shader(f"{statement};", DECLARATIONS, threads=64)
+    (line,) = cli("explain", "mine.comp", 64, "--json", *flags).rows[0]["lines"]
+    assert (line["source"], line["access"]) == (f"{statement};", "read")
+    return line
+
+
+@pytest.mark.parametrize(
+    ("statement", "flags", "asked", "accesses", "sectors", "fewest"),
+    [
+        ("float x = A[t]", [], 256, 2, 4, 4),
+        ("float x = A[t + 1]", [], 256, 2, 5, 4),
+        ("float x = A[2 * t]", [], 256, 2, 8, 4),
+        ("float x = A[t * lda]", [], 256, 2, 32, 4),
+        ("float x = A[0]", [], 256, 2, 1, 1),
+        ("vec4 x = B[t]", [], 1024, 2, 16, 16),
+        ("if (t < 8) { float x = A[t]; }", [], 32, 1, 1, 1),
+        ("for (uint k = 0; k < K; k++) { float x = A[k]; }", [], 64 * 256, 128, 1, 1),
+        ("LOAD(A, lda)", [], 1024, 2, 16, 16),
+        ("float x = A[t]", ["--lanes", 64], 256, 1, 8, 8),
+        ("float x = A[t]", ["--sector-bytes", 64], 256, 2, 2, 2),
+    ],
+)
+def test_global_memory_by_hand(cli, statement, flags, asked, accesses, sectors, fewest):
+    line = only_line(cli, statement, *flags)
+    names = ("bytes", "subgroup_accesses", "transactions_per_access", "fewest_per_access", "bank_conflict")
+    assert [line[name] for name in names] == [asked, accesses, sectors, fewest, None]
+
+
+@pytest.mark.parametrize(
+    ("statement", "flags", "passes", "conflict"),
+    [
+        ("float x = words[t]", [], 1, 1),
+        ("float x = words[0]", [], 1, 1),
+        ("float x = words[2 * t]", [], 2, 2),
+        ("float x = words[32 * t]", [], 32, 32),
+        ("float x = words[31 * t]", [], 1, 1),
+        ("float x = halves[t]", [], 1, 1),
+        ("vec4 x = quads[t]", [], 4, 1),
+        ("vec4 x = quads[4 * t]", [], 16, 4),
+        ("LOAD(halves, 64)", [], 32, 8),
+        ("LOAD(halves, 72)", [], 4, 1),
+        ("float x = words[16 * t]", ["--banks", 16], 32, 16),
+    ],
+)
+def test_shared_memory_by_hand(cli, statement, flags, passes, conflict):
+    line = only_line(cli, statement, *flags)
+    assert (line["transactions_per_access"], line["bank_conflict"]) == (passes, conflict)
+
+
+def test_operations_for_each_byte_of_tiled(cli):
+    """A 16 x 16 tile loads 32 floats for each k, and each multiply-add reads two from shared memory."""
+    (row,) = cli("explain", "tiled", 1024, "--json").rows
+    assert row["global_bytes"] == 64 * 64 * 1024 * 32 * 4 + 4 * 1024**2
+    assert row["shared_bytes"] == 1024**3 * 8 + 64 * 64 * 1024 * 32 * 4
+    assert row["operations_per_global_byte"] == 2 * 1024**3 / row["global_bytes"]
+
+
+@pytest.mark.parametrize("name", ["coalesced", "coopmat", "split_k"])
+def test_a_shortened_sum_gives_the_counts_of_the_whole(name, monkeypatch):
+    rung = catalog.find(name)
+    problem = gemm_problem(30, 20, 1091, rung.types[0].name)
+    plan = Described().plan(rung, problem, {"SLICES": 2} if name == "split_k" else {})
+    assert next(traffic._shortened(rung, plan, Described()))
+    quick = traffic.traffic_of(rung, plan, Described(), Model())
+    monkeypatch.setattr(traffic, "SHORTEST_STRETCH", 1 << 20)
+    assert quick == traffic.traffic_of(rung, plan, Described(), Model())
+
+
+def test_occupancy_and_waves_by_hand():
+    one = Pass((), (256, 1, 1), (32, 32, 1), 16 << 10)
+    known, unknown = (occupancy_of(one, each, Model()) for each in ({"registers": 127}, {}))
+    assert (known.workgroups_on_a_core, known.limited_by, known.waves, known.last_wave_share) == (2, "registers", 4, 232 / 264)  # fmt: skip # noqa: E501
+    assert (unknown.workgroups_on_a_core, unknown.limited_by, unknown.registers_are_known) == (8, "threads", False)
+
+
+def test_it_says_why_coalesced_beats_naive_and_what_padding_is_for(cli):
+    for line, words in (
+        ("naive 1024", "uncoalesced accesses: line 42's reads of A touch 32 sectors each, where 4 would do"),
+        ("coalesced 1024", "the number of accesses to global memory"),
+        ("coopmat 2048 --set PAD=0", "8-way bank conflicts"),
+        ("coopmat 2048", "the number of accesses to shared memory"),
+        ("naive 8 8 100000", "too few workgroups"),
+        ("add/vectorized 10000000", "the bandwidth of global memory"),
+    ):
+        assert words in cli("explain", *line.split()).out.splitlines()[-1]
+
+
+def measured(label):
+    return [row for row in read_rows(ROOT / "results") if row.label == label and row.ok and "H100" in row.device]
+
+
+@pytest.mark.parametrize(
+    ("label", "name", "settings"),
+    [
+        *(("ladder", name, {}) for name in ("naive", "coalesced", "tiled", "coopmat")),
+        ("padding", "coopmat", {"PAD": 0}),
+    ],
+)
+def test_the_estimate_is_near_what_the_h100_measured(label, name, settings):
+    title = " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
+    row = max((row for row in measured(label) if row.rung == title), key=lambda row: row.shape)
+    found = explain(catalog.find(name), gemm_problem(*row.shape, row.dtype), MACHINE, settings, (), Model())
+    assert 0.4 < found.limit.seconds / row.seconds < 1.25
+
+
+def test_each_rung_has_its_own_place_on_the_roofline():
+    names = ["naive", "coalesced", "tiled", "register_tiled", "vectorized"]
+    rows = placed([row for row in measured("ladder") if row.rung in names], catalog.shipped(), Described())
+    assert [row.rung for row in sorted(rows, key=lambda row: row.extras[INTENSITY])] == names
+
+
+def test_what_it_cannot_take_is_refused(cli):
+    assert cli("explain", "cpu_naive", 64).refused("only shaders")
+    assert cli("explain", "tiled", 0, 4, 4).refused("empty")
+    assert cli("explain", "tiled", 64, "--lanes", 24).refused("--lanes is 24")
+    assert cli("explain", "tiled", 64, "--cores", 0).refused("--cores is 0")
+    assert cli("explain", "tiled", 100000).refused("4 GiB")
+    own_copy("naive", old="k < K;", new="k <= K;")
+    done = cli("explain", "mine.comp", 8)
+    assert (done.status, "out of bounds" in done.err) == (1, True)
