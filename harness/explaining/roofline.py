@@ -9,6 +9,7 @@ from harness.explaining.traffic import traffic_of
 from harness.explaining.transactions import Model
 from harness.ops import op_named
 from harness.planning.machine import Machine
+from harness.planning.plan import Plan
 from harness.planning.variants import SLICES
 from harness.results.plots import INTENSITY
 from harness.results.rows import Row
@@ -19,16 +20,20 @@ from harness.system.build import cached_product
 from harness.system.files import source_digest
 
 
-def _intensity(row: Row, rung: Rung, machine: Machine) -> float:
+def plan_of(row: Row, rung: Rung, machine: Machine) -> Plan:
     problem = op_named(row.op).create(row.shape, rung.precision(row.dtype), row.options)
-    plan = machine.plan(
+    return machine.plan(
         rung, problem, {k: v for k, v in row.parameters.items() if k == SLICES or k not in rung.header.pushed}
     )
+
+
+def _intensity(row: Row, rung: Rung, machine: Machine) -> float:
+    plan = plan_of(row, rung, machine)
     model = Model(lanes=plan.launch.subgroup_size or Model.lanes)
 
     def make(folder: Path) -> None:
         moved = traffic_of(rung, plan, machine, model).total("transactions", "global") * model.sector_bytes
-        (folder / "intensity").write_text(str(problem.flops / max(moved, 1)))
+        (folder / "intensity").write_text(str(plan.problem.flops / max(moved, 1)))
 
     key = plan.code, source_digest(Path(__file__).parent), source_digest(Path(trace.__file__).parent)
     return float((cached_product("explained", key, make) / "intensity").read_text())

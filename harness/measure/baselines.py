@@ -11,7 +11,7 @@ from harness.results.overview import FEATURED_CPU_RUNGS
 from harness.results.rows import Row
 from harness.rungs.rung import Rung
 
-DEFAULT_BUDGET_SECONDS = 10.0
+DEFAULT_BUDGET_SECONDS = 8.0
 RUNS_IN_A_ROW = 15  # the checked run, the warm-up and the samples
 SHARE_OF_AN_EXTRA = 0.1  # the most of the budget that one of its rows may take
 SETTLING_SECONDS = 0.2  # for an added rung whose times are not steady

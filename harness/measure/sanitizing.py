@@ -14,6 +14,7 @@ from harness.measure.conformance import Report
 from harness.measure.entries import Result, blank_row, row_for
 from harness.ops import op_named
 from harness.ops.problem import Problem
+from harness.planning.catalog import typical_plan
 from harness.planning.machine import Machine
 from harness.planning.model_gpu import Described
 from harness.planning.plan import Plan
@@ -56,7 +57,9 @@ def _plans(
                 refuse(str(error))
 
     yield from planned(op.problems(op.sanitizer_cases or op.check_suites["edges"], precision, edges, rung.header.only))
-    if rung.kind == "gpu" and op.deepening:
+    if rung.kind == "cpu":  # large enough to be worth several threads
+        yield from planned(op.ragged_neighbours(typical_plan(rung, precision, machine, settings).problem))
+    elif op.deepening:
         yield from _cut_up(list(planned(op.problems(op.deepening, precision, edges, rung.header.only))))
 
 

@@ -1,4 +1,5 @@
 """Counts that can be worked out by hand, and the H100's measured gains."""
+# ruff: noqa: E501 (GLSL in tables)
 
 import pytest
 
@@ -18,6 +19,7 @@ pytestmark = needs_lavapipe  # a real GPU would take the model's place
 
 DECLARATIONS = """
 #extension GL_KHR_cooperative_matrix : require
+#pragma use_vulkan_memory_model
 shared float words[2048];
 shared vec4 quads[512];
 shared float16_t halves[2048];
@@ -97,7 +99,7 @@ def test_a_shortened_sum_gives_the_counts_of_the_whole(name, monkeypatch):
 def test_occupancy_and_waves_by_hand():
     one = Pass((), (256, 1, 1), (32, 32, 1), 16 << 10)
     known, unknown = (occupancy_of(one, each, Model()) for each in ({"registers": 127}, {}))
-    assert (known.workgroups_on_a_core, known.limited_by, known.waves, known.last_wave_share) == (2, "registers", 4, 232 / 264)  # fmt: skip # noqa: E501
+    assert (known.workgroups_on_a_core, known.limited_by, known.waves, known.last_wave_share) == (2, "registers", 4, 232 / 264)  # fmt: skip
     assert (unknown.workgroups_on_a_core, unknown.limited_by, unknown.registers_are_known) == (8, "threads", False)
 
 
@@ -143,6 +145,6 @@ def test_what_it_cannot_take_is_refused(cli):
     assert cli("explain", "tiled", 64, "--lanes", 24).refused("--lanes is 24")
     assert cli("explain", "tiled", 64, "--cores", 0).refused("--cores is 0")
     assert cli("explain", "tiled", 100000).refused("4 GiB")
-    own_copy("naive", old="k < K;", new="k <= K;")
+    own_copy("naive", old="SUM(0);\n    for", new="A[M * lda];\n    for")
     done = cli("explain", "mine.comp", 8)
     assert (done.status, "out of bounds" in done.err) == (1, True)

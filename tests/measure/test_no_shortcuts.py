@@ -1,4 +1,5 @@
 """No figure for work that was not done, and no pass for a kernel that is right only on gentle values."""
+# ruff: noqa: E501 (GLSL in tables)
 
 from pathlib import Path
 
@@ -13,7 +14,9 @@ LOOP = "for (uint k = 0; k < K; k++) sum += loadA(group.z, row, k) * loadB(group
 
 
 def with_scratch(statements):
-    path = Path(own_copy("naive", old=LOOP, new=f"uint own = row * N + col; {statements}"))
+    path = Path(
+        own_copy("naive", old=LOOP, new=f"if (row >= M || col >= N) return; uint own = row * N + col; {statements}")
+    )
     source = path.read_text().replace("/* toml\n", '/* toml\nscratch = "8 * M * N"\n')
     path.write_text(source.replace("void main", "layout(binding = 4) buffer Scratch { vec2 kept[]; };\nvoid main"))
 
@@ -21,7 +24,9 @@ def with_scratch(statements):
 def is_wrong(cli, words, path="mine.comp"):
     done = cli("run", path, 40, 40, 40, "--json")
     (row,) = done.rows
-    assert (done.status, row["status"], row["gflops"], words in row["reason"]) == (1, "wrong", None, True), row
+    assert (done.status, row["status"], row["gflops"], words in row["reason"]) == (1, "wrong", None, True), row[
+        "reason"
+    ]
     return True
 
 

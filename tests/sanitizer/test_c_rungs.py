@@ -26,15 +26,19 @@ def test_a_fault_is_named_with_its_line(kind, variable, statement):
     assert (found.kind, found.variable, set(found.lines)) == (kind, variable, set(lines_with(rung, statement)))
 
 
-def test_a_missing_barrier_in_the_shared_loops_is_a_race(cli):
-    available("avx2")
-    assert cli("new", "mine", "--from", "avx2").status == 0
-    with open("mine.c", "r+") as file:  # noqa: PTH123
-        source = file.read().replace("schedule(dynamic, 4)", "schedule(dynamic, 4) nowait")
-        file.seek(0)
-        file.write(source.replace("SMALL_JOB;", "1;"))
-    found = sanitize(catalog.find("mine.c"), None, MACHINE, {}).finding
-    assert (found.kind, found.variable) == ("race", "scratch")
+@pytest.mark.parametrize("schedule", ["static", "dynamic, 2"])
+def test_a_loop_that_does_not_wait_for_the_one_before_is_a_race(schedule):
+    for wait, kind in (("", None), ("nowait", "race")):
+        loops = f"""
+            static volatile int staged[12];
+            _Pragma("omp parallel num_threads(threads)") {{
+                _Pragma("omp for schedule({schedule}) {wait}") for (int i = 0; i < 12; i++) staged[i] = i;
+                _Pragma("omp for schedule({schedule})") for (int i = 0; i < 12; i++) (void)staged[11 - i];
+            }}
+        """
+        rung = catalog.find(own_copy("cpu_naive", f"mine{wait}.c", START, loops + START))
+        report = sanitize(rung, None, MACHINE, {})
+        assert (report.result.row.ok, report.finding and report.finding.kind) == (not kind, kind)
 
 
 @pytest.mark.parametrize("name", [rung.name for rung in catalog.shipped() if rung.kind == "cpu"])

@@ -1,4 +1,5 @@
 """Each kind of finding, beside its nearest right shader; then the shipped shaders, whole and with a barrier less."""
+# ruff: noqa: E501 (GLSL in tables)
 
 import re
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.support import MACHINE, gemm_problem, lines_with, own_copy, shader
 DECLARATIONS = """
 #extension GL_EXT_buffer_reference : require
 #extension GL_KHR_cooperative_matrix : require
+#pragma use_vulkan_memory_model
 layout(constant_id = 1) const uint PASS = 0;
 layout(buffer_reference) buffer Floats { float at[]; };
 shared float row[64], grid[8][8];
@@ -86,7 +88,7 @@ def test_scratch_lasts_from_pass_to_pass_and_shared_memory_does_not():
 
 
 def test_workgroups_may_add_to_one_cell_atomically():
-    assert finding("uint groups; if (PASS == 1) atomicAdd(scratch[0], t); else if (t + gl_WorkGroupID.x == 0) scratch[0] = 0;", "passes = 2")[1] is None  # fmt: skip # noqa: E501
+    assert finding("uint groups; if (PASS == 1) atomicAdd(scratch[0], t); else if (t + gl_WorkGroupID.x == 0) scratch[0] = 0;", "passes = 2")[1] is None  # fmt: skip
 
 
 def test_a_device_address_is_held_to_its_buffer():

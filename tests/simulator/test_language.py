@@ -1,4 +1,5 @@
 """The simulator gives what a driver gives."""
+# ruff: noqa: E501 (GLSL in tables)
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ float carried(uint a, uint b) { uint c, high, low; uint s = uaddCarry(a, b, c); 
 float parts(float x) { int e; float whole; return frexp(x, e) + e + modf(5 * x, whole) - whole; }
 """
 )
-VALUES = "float x = A[t * lda], y = A[t * lda + 1]; uint u = floatBitsToUint(x) * 2654435761u; int s = int(u) >> 20; vec4 v = B[t * ldb / 4];"  # noqa: E501
+VALUES = "float x = A[t * lda], y = A[t * lda + 1]; uint u = floatBitsToUint(x) * 2654435761u; int s = int(u) >> 20; vec4 v = B[t * ldb / 4];"
 EXPRESSIONS = {
     "integers": """s / 7; u % 1000u; -s; (s >> 3) + (s << 2); u >> 22; ~s & 255 | 3 ^ 9; bitCount(u); findLSB(u); findMSB(s);
         findMSB(u >> t); bitfieldReverse(u) >> 20; bitfieldExtract(u, 3, 9); bitfieldExtract(s, 2, 5); abs(s) * sign(s);
@@ -65,7 +66,13 @@ EXPRESSIONS = {
 def output_of(rung, plan, lanes):
     case = Case(plan.problem)
     list(simulated(rung, plan, case, lanes))
-    return case
+    return case.buffers[plan.problem.output]
+
+
+def is_right(rung, problem, lanes):
+    plan = Described(description=with_lanes(MODEL_GPU, lanes)).plan(rung, problem)
+    assert Case(plan.problem).verify_output(output_of(rung, plan, lanes)).reason == ""
+    return True
 
 
 @pytest.mark.parametrize("kind", EXPRESSIONS)
@@ -78,7 +85,7 @@ def test_expressions_have_the_drivers_values(kind):
     with plan.load(Case(plan.problem).buffers) as job:
         job.run()
         expected = layout.view(job.read(2))[0]
-    got = layout.view(output_of(rung, plan, MACHINE.gpu.subgroup_size).buffers[2])[0]
+    got = layout.view(output_of(rung, plan, MACHINE.gpu.subgroup_size))[0]
     alike = np.isclose(got, expected, rtol=1e-3, atol=1e-3).all(axis=0)
     assert [each for each, same in zip(expressions, alike, strict=True) if not same] == []
 
@@ -95,17 +102,14 @@ def test_each_shipped_shader_is_right_on_the_model_gpu(rung):
     """At a GPU's tile sizes, and in types that the software driver lacks."""
     shape, options = PROBLEMS.get(rung.op, (op_named(rung.op).shape_of_size(5), {}))
     for precision in rung.types:
-        case = output_of(rung, Described().plan(rung, catalog.problem_for(rung, shape, precision, options)), 32)
-        assert case.verify_output(case.buffers[case.problem.output]).reason == ""
+        assert is_right(rung, catalog.problem_for(rung, shape, precision, options), 32)
 
 
 @pytest.mark.parametrize("name", ["gemv", "coopmat", "packed", "attention/flash_coopmat", "attention/decode"])
 def test_and_with_subgroups_of_64(name):
     rung = catalog.find(name)
     shape, options = PROBLEMS[rung.op]
-    problem = catalog.problem_for(rung, shape, rung.precision("f16"), options)
-    case = output_of(rung, Described(description=with_lanes(MODEL_GPU, 64)).plan(rung, problem), 64)
-    assert case.verify_output(case.buffers[problem.output]).reason == ""
+    assert is_right(rung, catalog.problem_for(rung, shape, rung.precision("f16"), options), 64)
 
 
 def test_an_endless_loop_and_an_unknown_instruction_are_named(monkeypatch):
