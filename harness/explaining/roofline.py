@@ -20,7 +20,7 @@ from harness.system.build import cached_product
 from harness.system.files import source_digest
 
 
-def plan_of(row: Row, rung: Rung, machine: Machine) -> Plan:
+def _plan_of(row: Row, rung: Rung, machine: Machine) -> Plan:
     problem = op_named(row.op).create(row.shape, rung.precision(row.dtype), row.options)
     return machine.plan(
         rung, problem, {k: v for k, v in row.parameters.items() if k == SLICES or k not in rung.header.pushed}
@@ -28,7 +28,7 @@ def plan_of(row: Row, rung: Rung, machine: Machine) -> Plan:
 
 
 def _intensity(row: Row, rung: Rung, machine: Machine) -> float:
-    plan = plan_of(row, rung, machine)
+    plan = _plan_of(row, rung, machine)
     model = Model(lanes=plan.launch.subgroup_size or Model.lanes)
 
     def make(folder: Path) -> None:

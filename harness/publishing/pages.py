@@ -13,7 +13,6 @@ from harness.models import block_figures
 from harness.ops.ceiling import CEILING
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
-from harness.publishing.estimates import estimates
 from harness.publishing.staleness import is_stale
 from harness.results import plots
 from harness.results.capabilities import CAPABILITIES, Facts
@@ -25,7 +24,7 @@ from harness.results.tables import TABLES, markdown
 
 MARK = re.compile(r"^<!-- report (\{.*?\}) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 NOTE = re.compile(r"^\*Out of date: .*\*\n\n", re.MULTILINE)
-ALL_TABLES = TABLES | {"estimates": estimates, "steps": block_figures.steps, "survival": block_figures.survival}
+ALL_TABLES = TABLES | {"steps": block_figures.steps, "survival": block_figures.survival}
 PLOTS = {
     "overview": overview_plot,
     "speed": plots.speed_plot,
