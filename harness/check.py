@@ -1,7 +1,7 @@
 """Check rungs on awkward shapes, scalars and values, and sanitize them. Nothing is timed."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from harness.checking.suites import sampled
 from harness.cli import options, output
@@ -56,7 +56,7 @@ def _report(args: Arguments, rung: Rung, suite: str, dtype: str | None, machine:
         return watch(sampled(problems, args.sample, args.seed))
 
     if suite == sanitizing.SUITE:
-        return sanitizing.sanitize(rung, dtype, machine, options.settings(args), watch)
+        return sanitizing.sanitize(rung, dtype, machine, options.settings(args), watch, args.timeout)
     return check_suite(rung, suite, dtype, machine, options.settings(args), select, args.timeout)
 
 
@@ -70,22 +70,25 @@ def run(args: Arguments) -> int:
         known = (name for rung in rungs for name in (*_suites(rung, None), *op_named(rung.op).bench_suites))
         raise unknown("suite", args.suite, dict.fromkeys(known))
 
+    records: list[dict[str, Any]] = []
     rows, places = [], set()
     for rung in rungs:
         for dtype in [each.name for each in rung.types] if args.all_types else [args.dtype]:
+            first = len(records)
             for suite in _suites(rung, args.suite):
                 report = _report(args, rung, suite, dtype, machine)
-                row = report.result.row
-                repeat = options.repeat_sanitizer if suite == sanitizing.SUITE else options.repeat_command
-                command = repeat(args, rung, row, settings)
-                extra = {
-                    "suite": suite,
-                    "passed": report.passed,
-                    "refused": report.refused,
-                    "command": command,
-                    "finding": report.finding and report.finding._asdict(),
-                }
-                rows.append((row, row.as_dict() | extra))
+                row, is_sanitizer = report.result.row, suite == sanitizing.SUITE
+                command = (options.repeat_sanitizer if is_sanitizer else options.repeat_command)(
+                    args, rung, row, settings
+                )
+                counts = {"passed": report.passed, "refused": report.refused}
+                if is_sanitizer:
+                    for record in records[first:]:
+                        record["sanitizer"] = {"status": row.status, "reason": row.reason, **counts}
+                if not is_sanitizer or args.suite or report.finding:  # finding nothing says nothing of the values
+                    finding = report.finding and report.finding._asdict()
+                    rows.append(row)
+                    records.append(row.as_dict() | {"suite": suite, **counts, "command": command, "finding": finding})
                 if args.json:
                     continue
                 if row.device not in places:
@@ -95,12 +98,10 @@ def run(args: Arguments) -> int:
                 if output.exit_status([row]):
                     output.print_failure(row, report.result.details, command)
     if args.json:
-        output.print_json([record for _, record in rows])
-    # A clean bill from the sanitizer says nothing of the values.
-    telling = (row for row, record in rows if args.suite or record["suite"] != sanitizing.SUITE or not row.ok)
-    if all(row.status == "skipped" for row in telling):
-        raise Unavailable(f"nothing was checked: {rows[0][0].reason if rows else 'this op has no suite'}")
-    return output.exit_status(row for row, _ in rows)
+        output.print_json(records)
+    if all(row.status == "skipped" for row in rows):
+        raise Unavailable(f"nothing was checked: {rows[0].reason if rows else 'this op has no suite'}")
+    return output.exit_status(rows)
 
 
 def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:

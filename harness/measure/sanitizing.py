@@ -86,11 +86,16 @@ def _shader_trials(
 
 
 def _c_trials(
-    rung: Rung, dtype: str | None, machine: Machine, settings: Settings, refuse: Callable[[str], None]
+    rung: Rung,
+    dtype: str | None,
+    machine: Machine,
+    settings: Settings,
+    refuse: Callable[[str], None],
+    timeout: float | None,
 ) -> Iterator[Trial]:
     for plan in _plans(rung, dtype, replace(machine, thread_count=c_rungs.THREADS), settings, refuse):
         for build in (c_rungs.ADDRESSES, c_rungs.RACES):
-            yield Trial(plan, functools.partial(c_rungs.first_finding, rung, plan, build))
+            yield Trial(plan, functools.partial(c_rungs.first_finding, rung, plan, build, timeout))
 
 
 def _quoted(rung: Rung, lines: Iterable[int]) -> str:
@@ -104,19 +109,18 @@ def sanitize(
     machine: Machine,
     settings: Settings,
     watch: Callable[[Sequence[Trial]], Iterable[Trial]] = iter,
+    timeout: float | None = None,
 ) -> Report:
     """Stops at the first finding. `watch` may see the trials go by."""
     op, refused, passed = op_named(rung.op), collections.Counter[str](), 0
     row = blank_row(rung, op.problem(op.shape_of_size(op.typical_size), rung.types[0]), machine.home(rung))
     try:
-        make = _shader_trials if rung.kind == "gpu" else _c_trials
+        make = _shader_trials if rung.kind == "gpu" else functools.partial(_c_trials, timeout=timeout)
         trials = list(make(rung, dtype, machine, settings, lambda reason: refused.update([reason])))
         for plan, inspect, where in watch(trials):
             try:
                 finding = inspect()
-            except Unavailable as error:
-                if rung.kind == "gpu" and not isinstance(error, TooLargeToSimulate):
-                    raise
+            except (TooLargeToSimulate, c_rungs.CannotRun) as error:
                 refused[str(error)] += 1
                 continue
             if finding or not passed:
@@ -127,8 +131,8 @@ def sanitize(
                     SUITE, Result(wrong, _quoted(plan.picked or rung, finding.lines)), passed, dict(refused), finding
                 )
             passed += 1
-        if not passed:
-            raise Unavailable(next(iter(refused), "no case suits this type"))
+        if not passed or 2 * passed < len(trials):
+            raise Unavailable(next(reversed(refused), "no case suits this type"))
     except Unavailable as error:
         return Report(SUITE, Result(replace(row, reason=str(error))), passed, dict(refused))
     return Report(SUITE, Result(replace(row, status="ok", error=0, error_limit=0)), passed, dict(refused))

@@ -45,3 +45,13 @@ def test_a_loop_that_does_not_wait_for_the_one_before_is_a_race(schedule):
 def test_no_false_alarm_on_a_shipped_rung(name):
     report = sanitize(available(name), None, MACHINE, {})
     assert (report.result.row.reason, report.passed >= 11) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [("for (volatile int ever = 1; ever;) {}", "did not finish"), ("__builtin_exit(0);", "status 0")],
+)
+def test_a_rung_that_never_returns_is_not_passed(statement, words):
+    rung = catalog.find(own_copy("cpu_naive", "mine.c", START, f"{statement} {START}"))
+    row = sanitize(rung, None, MACHINE, {}, timeout=0.5).result.row
+    assert (row.status, words in row.reason) == ("skipped", True)

@@ -20,7 +20,9 @@ from harness.system.build import cached_product, run_tool
 
 HERE = Path(__file__).parent
 THREADS = 3
-TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 30
+SLOWDOWN = 5  # by which --timeout is stretched
+FINISHED = 77  # the exit status of driver.c
 GUARD_BYTES = 1 << 30  # on each side of a buffer, as in driver.c
 OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"}
 
@@ -31,6 +33,10 @@ Build = tuple[tuple[str, ...], str]
 
 OWN_LINE = re.compile(r"<stdin>:(\d+)")
 FIRST_FRAME = re.compile(r"#\d+ (?!.*(?:sanitizer|intrin\.h)).*?([^/\s]+):(\d+)")
+
+
+class CannotRun(Unavailable):
+    """One build cannot be made, or cannot run to its end. The other may."""
 
 
 @functools.lru_cache(maxsize=8)
@@ -48,7 +54,7 @@ def _program(source: str, included: tuple[str, ...], options: tuple[str, ...], b
     try:
         return cached_product("sanitized", (source, included, options, common, version, own), make) / "run"
     except BadInput as error:
-        raise Unavailable(f"it does not build with {flags[0]}: {error}") from None
+        raise CannotRun(f"it does not build with {flags[0]}: {error}") from None
 
 
 def _place(report: str, address: int, buffers: Sequence[tuple[str, int, int]]) -> tuple[str, str]:
@@ -93,8 +99,9 @@ def _finding(report: str, buffers: Sequence[tuple[str, int, int]]) -> Finding | 
     return None
 
 
-def first_finding(rung: Rung, plan: Plan, build: Build) -> Finding | None:
-    """Raises Unavailable if this build cannot be made, or cannot run to its end."""
+def first_finding(rung: Rung, plan: Plan, build: Build, timeout: float | None) -> Finding | None:
+    """Raises CannotRun, or Unavailable if the rung seems to hang."""
+    limit = SLOWDOWN * timeout if timeout else TIMEOUT_SECONDS
     kernel, problem = plan.kernel, plan.problem
     assert isinstance(kernel, CKernel) and rung.path
     program = _program(rung.source, tuple(rung.included.values()), kernel.options, build, rung.path)
@@ -110,16 +117,14 @@ def first_finding(rung: Rung, plan: Plan, build: Build) -> Finding | None:
         head = struct.pack("5q", kernel.threads, len(buffers), problem.output, kernel.bindings, at_page_end)
         try:
             done = subprocess.run(
-                [program], input=head + body, capture_output=True, env=os.environ | OPTIONS, timeout=TIMEOUT_SECONDS
+                [program], input=head + body, capture_output=True, env=os.environ | OPTIONS, timeout=limit
             )
         except subprocess.TimeoutExpired:
-            raise Unavailable(f"with {build[0][0]} it did not finish in {TIMEOUT_SECONDS} s") from None
+            raise Unavailable(f"with {build[0][0]} it did not finish in {limit:g} s") from None
         report = done.stderr.decode(errors="replace")
         if finding := _finding(report, buffers):
             return finding
-        if done.returncode:
+        if done.returncode != FINISHED:
             said = [line for line in report.splitlines() if not line.startswith("buffer at")]
-            raise Unavailable(
-                f"with {build[0][0]} it ends with status {done.returncode}. {' '.join(said[-1:])}".strip()
-            )
+            raise CannotRun(f"with {build[0][0]} it ends with status {done.returncode}. {' '.join(said[-1:])}".strip())
     return None

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 enum { GUARD = 1 << 30, ALIGNMENT = 64, MOST_BUFFERS = 16, ARCH_REQUEST_PERMISSION = 0x1023, AMX_STATE = 18 };
+enum { FINISHED = 77 }; // not 0, which a rung that calls exit might give
 
 struct head {
     int64_t threads, buffers, output, scratch, at_page_end;
@@ -43,5 +44,5 @@ int main(void) {
 #endif
     for (int i = 0; i < head.buffers; i++)
         buffers[i] = read_guarded(head.at_page_end, i == head.output || i == head.scratch);
-    return run(read_guarded(0, 0), buffers, head.threads) != 0;
+    return run(read_guarded(0, 0), buffers, head.threads) ? 1 : FINISHED;
 }
