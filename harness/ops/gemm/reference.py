@@ -75,7 +75,9 @@ def activate(values: Array, activation: str) -> Array:
     if activation == "relu":
         result = np.maximum(values, 0)
     elif activation == "gelu":  # the tanh form
-        result = 0.5 * values * (1 + np.tanh(math.sqrt(2 / math.pi) * (values + 0.044715 * values * values * values)))
+        with np.errstate(over="ignore"):  # the tanh of an infinite cube is still right
+            inner = math.sqrt(2 / math.pi) * (values + 0.044715 * values * values * values)
+        result = 0.5 * values * (1 + np.tanh(inner))
     return result
 
 
