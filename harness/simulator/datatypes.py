@@ -1,23 +1,18 @@
 """SPIR-V's types, and how they lie in memory."""
 
 import functools
+import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from harness.simulator.listing import CannotSimulate, Id, Instruction, Listing
 
 Value = Any  # an array whose last axis is the thread, a list of values for a struct, or a pointer
 
-SCOPE_SUBGROUP = 3
-FLOAT_ENCODINGS = {
-    "BFloat16KHR": ml_dtypes.bfloat16,
-    "Float8E4M3EXT": ml_dtypes.float8_e4m3fn,
-    "Float8E5M2EXT": ml_dtypes.float8_e5m2,
-}
+ML_DTYPES = {"BFloat16KHR": "bfloat16", "Float8E4M3EXT": "float8_e4m3fn", "Float8E5M2EXT": "float8_e5m2"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +95,10 @@ def declare(
             return Type(kind, np.dtype(bool))
         case "Int", [bits, signed]:
             return Type(kind, np.dtype(f"{'i' if signed else 'u'}{bits // 8}"))
-        case "Float", [bits, *encoding]:
-            return Type(kind, np.dtype(FLOAT_ENCODINGS[encoding[0]] if encoding else f"f{bits // 8}"))
+        case "Float", [bits]:
+            return Type(kind, np.dtype(f"f{bits // 8}"))
+        case "Float", [_, encoding]:  # imported only now, since that is slow
+            return Type(kind, np.dtype(getattr(importlib.import_module("ml_dtypes"), ML_DTYPES[encoding])))
         case "Vector" | "Matrix" | "Array" | "RuntimeArray", [element, *length]:
             part = types[element]
             count = 0 if not length else number(length[0]) if kind == "Array" else length[0]

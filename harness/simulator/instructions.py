@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from harness.arrays.precision import Array
+from harness.rungs.spirv import SCOPE_SUBGROUP
 from harness.simulator import arithmetic, fragments, library, subgroups
 from harness.simulator.arithmetic import Operation
-from harness.simulator.datatypes import SCOPE_SUBGROUP, Value
+from harness.simulator.datatypes import Value
 from harness.simulator.listing import CannotSimulate, Id, Instruction
 from harness.simulator.state import State
 from harness.simulator.threads import Threads

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from harness.arrays.precision import Array
+from harness.rungs.spirv import SCOPE_SUBGROUP
 from harness.simulator import datatypes
-from harness.simulator.datatypes import SCOPE_SUBGROUP, Type, Value
+from harness.simulator.datatypes import Type, Value
 from harness.simulator.listing import Id, Instruction, Listing
 from harness.simulator.memory import START, MemoryPointer
 from harness.simulator.threads import Threads
