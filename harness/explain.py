@@ -10,7 +10,7 @@ from harness.explaining.explanation import Explanation, explain
 from harness.explaining.transactions import Model
 from harness.planning import catalog
 from harness.simulator.listing import CannotSimulate
-from harness.system.text import byte_size, duration, problem_label, rate
+from harness.system.text import byte_size, duration, problem_label, rate, settings_label
 
 MODEL_FLAGS = {
     "lanes": "in a subgroup",
@@ -51,7 +51,7 @@ def _summary(found: Explanation) -> dict[str, str]:
     seconds = found.limit.seconds
     bound = "" if room.registers_are_known else "at most "
     return {
-        "parameters": " ".join(f"{name}={value}" for name, value in found.plan.parameters.items()),
+        "parameters": settings_label(found.plan.parameters),
         "operations": "; ".join(f"{ratio:.3g} for each byte of {memory} traffic" for memory, ratio in ratios if ratio),
         "resources": ", ".join(
             [f"{byte_size(found.shared_bytes)} of shared memory", *(f"{k} {v}" for k, v in found.statistics.items())]

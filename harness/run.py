@@ -12,7 +12,7 @@ from harness.planning import catalog
 from harness.results.rows import Row
 from harness.results.store import Store
 from harness.results.summary import records
-from harness.system.text import duration, rate
+from harness.system.text import duration, rate, settings_label
 
 PATIENCE_SECONDS = 60
 
@@ -36,8 +36,7 @@ def configure(parser: Parser) -> None:
 def _print_figures(row: Row) -> None:
     spread = f"{row.spread:.1%}, noisy" if row.noisy else f"{row.spread:.1%}"
     lines = {
-        "parameters": " ".join(f"{name}={value}" for name, value in row.parameters.items())
-        + (" (tuned)" if row.tuned else ""),
+        "parameters": settings_label(row.parameters) + (" (tuned)" if row.tuned else ""),
         "resources": ", ".join(f"{name} {value}" for name, value in row.resources.items()),
         "time": f"{duration(row.seconds or 0)} (median of {row.samples}, spread {spread})",
         "speed": f"{rate(row.gflops or 0)} GFLOP/s, {rate(row.gbps or 0)} GB/s{', cold' if row.cold else ''}",

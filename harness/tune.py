@@ -20,7 +20,7 @@ from harness.planning.machine import Machine
 from harness.results.summary import speed, unit_of
 from harness.rungs.header import DEFAULT_OP, Settings
 from harness.rungs.rung import Rung
-from harness.system.text import duration, printable, rate
+from harness.system.text import duration, printable, rate, settings_label
 from harness.tuning.sampling import Sampler
 from harness.tuning.trials import Trials
 
@@ -42,12 +42,8 @@ def configure(parser: Parser) -> None:
     options.add_results(parser)
 
 
-def _text(settings: Settings) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())
-
-
 def _print_rejected(settings: Settings, reason: str) -> None:
-    print(printable(f"rejected {_text(settings)}: {reason}"), file=sys.stderr)
+    print(printable(f"rejected {settings_label(settings)}: {reason}"), file=sys.stderr)
 
 
 def _fit(args: Arguments, machine: Machine, precision: Precision) -> dict[str, object]:
@@ -123,7 +119,7 @@ def run(args: Arguments) -> int:
     )
     lines = (
         (
-            _text({name: row.parameters[name] for name in rung.header.tune})
+            settings_label({name: row.parameters[name] for name in rung.header.tune})
             + (" (default)" if row is outcome.default else ""),
             rate(speed(row)),
             f"{row.spread:.1%}",

@@ -14,6 +14,7 @@ from harness.measure.isolated import verified
 from harness.ops import op_named
 from harness.planning import catalog
 from harness.planning.machine import Machine
+from harness.planning.model_gpu import Described
 from harness.results.rows import Row
 from harness.rungs.c_compiler import compiler
 from harness.system import toolchain
@@ -44,9 +45,7 @@ def verdict(rung, problem, settings=None):
 
 def machine_with(**changes):
     """This machine, with a device that reports something else. It can plan, but not run."""
-    machine = Machine()
-    machine.__dict__["gpu"] = dataclasses.replace(MACHINE.gpu, **changes)
-    return machine
+    return Described(description=dataclasses.replace(MACHINE.gpu, **changes))
 
 
 def own_copy(name, path="mine.comp", old="", new=""):

@@ -193,7 +193,7 @@ def requests(args: Arguments, op: Op[Any], host: Machine) -> list[tuple[Shape, O
     return [(each.shape, each.options) for each in dict.fromkeys(problems)]
 
 
-def _name_to_type(rung: Rung) -> str:
+def _path_or_name(rung: Rung) -> str:
     return str(rung.path.absolute()) if rung.path and not rung.step else rung.name
 
 
@@ -205,11 +205,11 @@ def _command(args: Arguments, words: list[str], given: Mapping[str, int]) -> str
 
 def repeat_command(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
     """The `run` command for a row's problem, on the same data."""
-    name = row.picked or _name_to_type(rung)
+    name = row.picked or _path_or_name(rung)
     words = ["harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype, "--untuned"]
     words += [_flag(name) if value is True else f"{_flag(name)}={value}" for name, value in row.options.items()]
     return _command(args, words, row.parameters if row.picked else given)
 
 
 def repeat_sanitizer(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
-    return _command(args, ["harness.check", _name_to_type(rung), "--suite", "sanitizer", "--dtype", row.dtype], given)
+    return _command(args, ["harness.check", _path_or_name(rung), "--suite", "sanitizer", "--dtype", row.dtype], given)

@@ -38,14 +38,8 @@ class Explanation:
     def unseen_passes(self) -> list[int]:
         return sorted({*range(len(self.plan.launch.passes))} - {site.pass_number for site in self.traffic.sites})
 
-    def bytes_moved(self, memory: str) -> float:
-        """Of global memory, in whole sectors; of shared memory, as the threads ask."""
-        if memory == "global":
-            return self.traffic.total("transactions", memory) * self.model.sector_bytes
-        return self.traffic.total("bytes", memory)
-
     def operations_per_byte(self, memory: str) -> float | None:
-        return self.plan.problem.flops / moved if (moved := self.bytes_moved(memory)) else None
+        return self.plan.problem.flops / moved if (moved := self.traffic.bytes_moved(memory, self.model)) else None
 
     def lines(self) -> list[dict[str, Any]]:
         source = self.rung.source.split("\n")
@@ -79,7 +73,10 @@ class Explanation:
             "model": asdict(self.model),
             "lines": self.lines(),
             "unseen_passes": self.unseen_passes,
-            **{f"{memory}_bytes": round(self.bytes_moved(memory)) for memory in ("global", "shared")},
+            **{
+                f"{memory}_bytes": round(self.traffic.bytes_moved(memory, self.model))
+                for memory in ("global", "shared")
+            },
             **{f"operations_per_{memory}_byte": self.operations_per_byte(memory) for memory in ("global", "shared")},
             "resources": {"shared_bytes": self.shared_bytes, **self.statistics},
             "occupancy": asdict(self.occupancy),

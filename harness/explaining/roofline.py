@@ -32,7 +32,7 @@ def _intensity(row: Row, rung: Rung, machine: Machine) -> float:
     model = Model(lanes=plan.launch.subgroup_size or Model.lanes)
 
     def make(folder: Path) -> None:
-        moved = traffic_of(rung, plan, machine, model).total("transactions", "global") * model.sector_bytes
+        moved = traffic_of(rung, plan, machine, model).bytes_moved("global", model)
         (folder / "intensity").write_text(str(plan.problem.flops / max(moved, 1)))
 
     key = plan.code, source_digest(Path(__file__).parent), source_digest(Path(trace.__file__).parent)

@@ -1,8 +1,8 @@
 """The counts for a whole launch, scaled up from a few workgroups and a short sum."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,12 @@ class Traffic(NamedTuple):
     def total(self, field: str, memory: str) -> float:
         return float(sum(getattr(counts, field) for site, counts in self.sites.items() if site.memory == memory))
 
+    def bytes_moved(self, memory: str, model: Model) -> float:
+        """Of global memory, in whole sectors; of shared memory, as the threads ask."""
+        if memory == "global":
+            return self.total("transactions", memory) * model.sector_bytes
+        return self.total("bytes", memory)
+
 
 def _sampled(rung: Rung, plan: Plan, model: Model) -> tuple[dict[Site, Array], bool]:
     guards.require_room(plan.problem, None)
@@ -44,11 +50,11 @@ def _sampled(rung: Rung, plan: Plan, model: Model) -> tuple[dict[Site, Array], b
     return totals, uses_matrix_units
 
 
-def _shortened(rung: Rung, plan: Plan, machine: Machine) -> Iterator[tuple[Plan, Plan, int]]:
+def _shortened(rung: Rung, plan: Plan, machine: Machine) -> tuple[Plan, Plan, int] | None:
     """Two plans that differ from this one only in a shorter sum, and how many such steps lead from the first to it."""
     problem = plan.problem
     if (axis := op_named(problem.op).sum_axis(problem)) is None:
-        return
+        return None
     depth, slices = problem.shape[axis], plan.parameters.get(SLICES, 1)
     settings = {**plan.settings, SLICES: slices} if SLICES in plan.parameters else plan.settings
 
@@ -63,19 +69,18 @@ def _shortened(rung: Rung, plan: Plan, machine: Machine) -> Iterator[tuple[Plan,
 
     stretch = math.lcm(SHORTEST_STRETCH, *(2 * each for each in plan.tiles[axis])) * slices
     while depth >= 4 * stretch:
-        try:
+        with contextlib.suppress(Unavailable):
             short, long = (planned(count * stretch + depth % stretch) for count in (1, 2))
             if is_alike(short) and is_alike(long):
-                yield short, long, depth // stretch - 1
-        except Unavailable:
-            pass
+                return short, long, depth // stretch - 1
         stretch *= 2
+    return None
 
 
 def traffic_of(rung: Rung, plan: Plan, machine: Machine, model: Model) -> Traffic:
     """Raises Fault, or Unavailable if it cannot be simulated."""
     rung = plan.picked or rung
-    if shortened := next(_shortened(rung, plan, machine), None):
+    if shortened := _shortened(rung, plan, machine):
         short, long, steps = shortened
         (first, _), (second, uses_matrix_units) = _sampled(rung, short, model), _sampled(rung, long, model)
         totals = {site: np.maximum(x + (steps - 1) * (x - first.get(site, 0)), x) for site, x in second.items()}

@@ -69,7 +69,7 @@ def _requests(accesses: Sequence[Access], lanes: int) -> tuple[Array, Array]:
     return (lane == 0).cumsum() - 1, lane
 
 
-def _passes(request: Array, lane: Array, words: Array, model: Model) -> Array:
+def _conflict_degrees(request: Array, lane: Array, words: Array, model: Model) -> Array:
     """How many times over each access needs the banks. Wide accesses are served a few lanes at a time."""
     together = max(model.banks // words.shape[1], 1)
     phase, word = _distinct((request * model.lanes + lane // together)[:, None], words)
@@ -88,7 +88,7 @@ def _counted(accesses: Sequence[Access], model: Model) -> Counts:
     asked, count, used = size * len(request), int(request[-1]) + 1, np.bincount(owner)
     if accesses[0].region.is_shared:
         fewest = np.ceil(used / model.banks)
-        passes = (fewest * _passes(request, lane, words, model)).sum()
+        passes = (fewest * _conflict_degrees(request, lane, words, model)).sum()
         return Counts(asked, count, passes, fewest.sum(), passes)
     owner, sector = _distinct(owner, word * WORD // model.sector_bytes)
     lines = len(_distinct(owner, sector // SECTORS_IN_A_LINE)[0])

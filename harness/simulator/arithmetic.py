@@ -49,7 +49,7 @@ def stacked(parts: list[Array]) -> Array:
     return np.concatenate([np.broadcast_to(each, (each.size // each.shape[-1], threads)) for each in parts])
 
 
-def _construct(kind: Type, *parts: Value) -> Value:
+def construct(kind: Type, *parts: Value) -> Value:
     if kind.members:
         return list(parts)
     if kind.kind == "Vector":
@@ -72,7 +72,7 @@ def _insert(kind: Type, part: Value, whole: Value, *path: int) -> Value:
         return part
     parts = [extract(kind, whole, index) for index in range(len(kind.members) or kind.count)]
     parts[path[0]] = _insert(kind.members[path[0]] if kind.members else kind.part, part, parts[path[0]], *path[1:])
-    return stacked(parts) if kind.kind == "Fragment" else _construct(kind, *parts)
+    return stacked(parts) if kind.kind == "Fragment" else construct(kind, *parts)
 
 
 def _shuffle(kind: Type, first: Array, second: Array, *picks: int) -> Value:
@@ -206,9 +206,9 @@ OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(("SConvert", "ConvertSToF"), plain(signed)),
     "QuantizeToF16": plain(lambda x: x.astype(np.float16)),
     "Bitcast": lambda kind, x: reinterpreted(x, kind.dtype, kind.shape),
-    **dict.fromkeys(("CompositeConstruct", "ConstantComposite", "SpecConstantComposite"), _construct),
+    **dict.fromkeys(("CompositeConstruct", "ConstantComposite", "SpecConstantComposite"), construct),
     **{
-        f"{name}ReplicateEXT": lambda kind, part: _construct(kind, *[part] * (kind.count or len(kind.members)))
+        f"{name}ReplicateEXT": lambda kind, part: construct(kind, *[part] * (kind.count or len(kind.members)))
         for name in ("CompositeConstruct", "ConstantComposite", "SpecConstantComposite")
     },
     "CompositeInsert": _insert,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.arrays.layout import ceil_div
 from harness.simulator.listing import CannotSimulate, Id, Instruction, Listing
 
 Value = Any  # an array whose last axis is the thread, a list of values for a struct, or a pointer
@@ -24,7 +25,7 @@ class Type:
     stride: int = 0  # bytes from one element to the next
     members: tuple["Type", ...] = ()
     offsets: tuple[int, ...] = ()
-    details: tuple[Any, ...] = ()  # a pointer's storage class; a fragment's threads, rows, columns and use
+    details: tuple[Any, ...] = ()  # a fragment's threads, rows, columns and use; a tensor type's operands
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -64,7 +65,7 @@ def each_array(function: Callable[..., Value], *values: Value) -> Value:
 
 
 def _aligned(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return ceil_div(size, unit) * unit
 
 
 def _struct(members: tuple[Type, ...], decorations: list[dict[str, Any]]) -> Type:
@@ -108,8 +109,8 @@ def declare(
             address = Type("Pointer", np.dtype(np.uint64))  # for a buffer reference that is declared further down
             decorations = [listing.decorations[line.result, index] for index in range(len(operands))]
             return _struct(tuple(types.get(each, address) for each in operands), decorations)
-        case "Pointer", [storage, target]:
-            return Type(kind, np.dtype(np.uint64), target, details=(storage,))
+        case "Pointer", [_, target]:
+            return Type(kind, np.dtype(np.uint64), target)
         case "CooperativeMatrixKHR", [element, *rest]:
             scope, rows, cols, use = map(number, rest)
             if rows * cols % scopes[scope]:

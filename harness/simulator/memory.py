@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from harness.arrays.precision import Array
-from harness.simulator.datatypes import Type, Value, each_array
+from harness.simulator.arithmetic import construct, extract, signed
+from harness.simulator.datatypes import Type, Value
 from harness.simulator.listing import TooLargeToSimulate
 from harness.simulator.threads import Threads
 from harness.simulator.trace import READ, WRITE, Access, Fault, Region, Trace
@@ -52,10 +53,8 @@ class MemoryPointer:
             if kind.members:
                 kind, offset = kind.members[index.item()], offset + kind.offsets[index.item()]
                 continue
-            if kind.count:
-                steps = checked_index(index, kind.count, self.region.name, line, threads)
-            else:  # SPIR-V takes every index as signed
-                steps = index.view(f"i{index.itemsize}")
+            # A runtime array has no count, and SPIR-V takes every index as signed.
+            steps = checked_index(index, kind.count, self.region.name, line, threads) if kind.count else signed(index)
             kind, offset = kind.part, offset + np.asarray(steps, np.int64) * kind.stride
         return MemoryPointer(self.region, kind, self.trace, offset)
 
@@ -80,8 +79,7 @@ class MemoryPointer:
     def load(self, line: int, threads: Threads) -> Value:
         kind = self.type
         if kind.kind in ("Struct", "Array", "Matrix"):
-            parts = [part.load(line, threads) for part in self._parts()]
-            return parts if kind.members else each_array(lambda *x: np.stack(np.broadcast_arrays(*x)), *parts)
+            return construct(kind, *(part.load(line, threads) for part in self._parts()))
         if not self.trace and len(self.offset) == 1:
             start = self.offset.item()
             return self.region.data[start : start + kind.size].view(kind.dtype).reshape(*kind.shape, 1)
@@ -95,7 +93,7 @@ class MemoryPointer:
     def store(self, value: Value, line: int, threads: Threads) -> None:
         if self.type.kind in ("Struct", "Array", "Matrix"):
             for index, part in enumerate(self._parts()):
-                part.store(value[index] if self.type.members else _element(value, index), line, threads)
+                part.store(extract(self.type, value, index), line, threads)
         else:
             who, places = self._places(WRITE, line, threads)
             self._numbers[places] = threads.spread(value)[..., who]
@@ -110,7 +108,3 @@ class MemoryPointer:
             old[thread] = numbers[place]
             numbers[place] = change(old[thread], *(each[thread] for each in operands))
         return old
-
-
-def _element(value: Value, index: int) -> Value:
-    return each_array(lambda array: array[index], value)

@@ -36,6 +36,11 @@ def problem_label(shape: Sequence[int], options: Mapping[str, Any], without: Con
     return " ".join(["x".join(map(str, shape)), *extras])
 
 
+def settings_label(settings: Mapping[str, int]) -> str:
+    """As `--set` takes them: "BM=64 BN=32"."""
+    return " ".join(f"{name}={value}" for name, value in settings.items())
+
+
 def slug(name: str) -> str:
     """A name that is safe for a file or a folder."""
     return re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm)\)", "", name.lower())).strip("-") or "device"

@@ -40,7 +40,10 @@ class CannotRun(Unavailable):
 
 
 @functools.lru_cache(maxsize=8)
-def _program(source: str, included: tuple[str, ...], options: tuple[str, ...], build: Build, origin: Path) -> Path:
+def _program(
+    source: str, included: tuple[str, ...], options: tuple[str, ...], build: Build, origin: Path
+) -> Path | str:
+    """Or why there is none: a failure is remembered too."""
     (command, version), (flags, runtime) = compiler(), build
     common = [*command, "-std=gnu11", "-O1", "-g", "-w", *flags]
 
@@ -54,7 +57,7 @@ def _program(source: str, included: tuple[str, ...], options: tuple[str, ...], b
     try:
         return cached_product("sanitized", (source, included, options, common, version, own), make) / "run"
     except BadInput as error:
-        raise CannotRun(f"it does not build with {flags[0]}: {error}") from None
+        return f"it does not build with {flags[0]}: {error}"
 
 
 def _place(report: str, address: int, buffers: Sequence[tuple[str, int, int]]) -> tuple[str, str]:
@@ -105,6 +108,8 @@ def first_finding(rung: Rung, plan: Plan, build: Build, timeout: float | None) -
     kernel, problem = plan.kernel, plan.problem
     assert isinstance(kernel, CKernel) and rung.path
     program = _program(rung.source, tuple(rung.included.values()), kernel.options, build, rung.path)
+    if isinstance(program, str):
+        raise CannotRun(program)
     unused = range(len(problem.layouts), kernel.bindings)
     buffers = [(each.name, each.nbytes, each.itemsize) for each in problem.layouts]
     buffers += [*((f"the unused buffer {index}", 0, 1) for index in unused), ("scratch", kernel.scratch_bytes, 1)]

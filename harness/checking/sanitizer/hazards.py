@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from harness.arrays.layout import ceil_div
 from harness.arrays.precision import Array
 from harness.simulator.threads import Threads
 from harness.simulator.trace import READ, WRITE, Access, Finding, Region, Trace
@@ -26,7 +27,7 @@ class _Touches:
         self.own_cell = firsts.repeat(self._spans) + np.arange(len(self.access))
 
         # Each workgroup has shared memory of its own.
-        self.cells_in_copy = -(-self.region.size // self.cell_bytes)
+        self.cells_in_copy = ceil_div(self.region.size, self.cell_bytes)
         self.group = threads.group[self.thread]
         self.cell = self.own_cell + self.group * self.cells_in_copy if self.region.is_shared else self.own_cell
         self.writes = self.of_accesses([each.kind != READ for each in accesses])
@@ -104,9 +105,8 @@ class Inspector:
         if not order_is_known:
             first_write[first_write < never] = -1
         if not region.is_shared:
-            written = self._written.setdefault(
-                region, np.zeros(2 * region.size, bool)
-            )  # with room for a last, ragged cell
+            room = 2 * region.size  # enough for a last, ragged cell
+            written = self._written.setdefault(region, np.zeros(room, bool))
             by_cell = written[: count * touches.cell_bytes].reshape(count, -1)
             first_write[by_cell.all(axis=1)] = -1
             by_cell[first_write < never] = True

@@ -66,18 +66,14 @@ class Schedule:
         ]
         return digest(steps, self.temporaries)
 
-    def scratch_buffers(self, with_packed: bool = False) -> list[int]:
-        """By number. A packed weight must last from run to run, and counts only if asked for."""
-
-        def of(steps: Sequence[Step]) -> set[int]:
-            return {last.buffer for step in steps if step.launch.scratch_bytes and (last := step.bindings[-1])}
-
-        return sorted(of(self.steps) - (set() if with_packed else of(self.packings)))
-
     @contextlib.contextmanager
     def load(self, output: Output, buffers: Sequence[Array]) -> Iterator["ShaderJob"]:
         with context_for(self.device) as context, contextlib.closing(ShaderJob(context, self, output, buffers)) as job:
             yield job
+
+
+def _scratch_of(steps: Sequence[Step]) -> set[int]:
+    return {last.buffer for step in steps if step.launch.scratch_bytes and (last := step.bindings[-1])}
 
 
 def _as_row(data: Array) -> Array:
@@ -88,8 +84,11 @@ class ShaderJob:
     def __init__(self, context: Context, schedule: Schedule, output: Output, buffers: Sequence[Array]) -> None:
         self._context, self._output, self._first_output = context, output, buffers[output.index]
         self._buffers = [Allocation(context, len(data)) for data in buffers]
-        self._buffers += [Allocation(context, size, zeroed=True) for size in schedule.temporaries]
-        self._scratch = [self._buffers[index] for index in schedule.scratch_buffers()]
+        scratch = _scratch_of(schedule.steps)
+        temporaries = enumerate(schedule.temporaries, len(buffers))
+        self._buffers += [Allocation(context, size, zeroed=index not in scratch) for index, size in temporaries]
+        # A packed weight must last from run to run, so it is never spoilt again.
+        self._scratch = [self._buffers[index] for index in scratch - _scratch_of(schedule.packings)]
         self._patches: list[tuple[Allocation, list[Allocation]]] = []  # an input, and the two forms of its start
         self._is_varied, self._samples_taken = False, 0
         self._executor = Executor(context, schedule.steps, self._buffers)
@@ -98,9 +97,8 @@ class ShaderJob:
             self.write(index, data)
         self._packs_early = bool(schedule.packings)
         self._compile()
-        for each in (self._buffers[index] for index in schedule.scratch_buffers(with_packed=True)):
-            buffer = each.buffer  # which may record a command of its own
-            context.stream.next_command().fill(buffer, each.nbytes, POISON)
+        for each in (self._buffers[index] for index in scratch):
+            context.stream.next_command().fill(each.buffer, each.nbytes, POISON)
         self._executor.record(context.stream.next_command(), schedule.packings)
 
     def _compile(self) -> None:
