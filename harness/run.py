@@ -63,11 +63,11 @@ def run(args: Arguments) -> int:
     )
     try:
         task = sweep.task(rung, options.one_problem(args, rung), settings)
-        if task.plan:
-            run_once_if_it_prints(Entry(task.row, task.plan, args.timeout or PATIENCE_SECONDS))
         (result,) = sweep.run([task])
         if result.row.status == "skipped":
             raise Unavailable(result.row.reason)
+        if task.plan:
+            run_once_if_it_prints(Entry(task.row, task.plan, args.timeout or PATIENCE_SECONDS))
     except Unavailable as error:
         raise Unavailable(f"{rung.name}: {error}") from None
 

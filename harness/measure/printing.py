@@ -20,7 +20,7 @@ VARIABLES = {
 
 
 def run_once_if_it_prints(entry: Entry) -> None:
-    """The text goes to stderr. A failure is left for the run that follows to report."""
+    """The text goes to stderr. A failure is left for the measured run to report."""
     kernel = entry.plan.kernel
     if isinstance(kernel, Schedule) and any(b"NonSemantic.DebugPrintf" in step.launch.spirv for step in kernel.steps):
         worker = Worker()

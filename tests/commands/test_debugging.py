@@ -15,6 +15,8 @@ def test_debug_printf_prints_once_under_run_and_spoils_nothing():
         done = python("-m", "harness.run", path, 5, 7, 3, "--json", GEMM_LADDER_VALIDATE=validate)
         assert (json.loads(done.stdout)[0]["reason"], done.stderr.count("cell 1 of 7")) == ("", 1), done.stderr
     assert python("-m", "harness.check", path, "--sample", 2).returncode == 0
+    refused = python("-m", "harness.run", path, 2048, "--max-seconds", 0.001)
+    assert (refused.returncode, "cell 1 of 2048" in refused.stderr) == (2, False)
 
 
 def test_a_file_that_does_not_compile_shows_all_its_errors(cli):

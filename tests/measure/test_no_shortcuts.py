@@ -102,3 +102,7 @@ def test_the_edges_reach_long_sums_and_extreme_values(cli, name, old, new, case)
     Path("mine.comp").write_text(source.replace(old, new))
     done = cli("check", "mine.comp", "--suite", "edges")
     assert (done.status, case in done.out) == (1, True), done.out
+
+
+def test_a_mask_of_the_lowest_float_may_have_no_keys(cli):
+    assert cli("run", "attention/naive", 5, 0, 8, "--mask", "add", "--fill", "lowest").status == 0

@@ -28,8 +28,9 @@ def _mask(layout: Layout, fill: str, random: np.random.Generator) -> Array:
         return seen
     eighths = random.integers(-32, 33, shape, np.int8)  # exact in every type that a peer may want
     if fill == "lowest":  # as many models hide a key; whole tiles of it come first
-        seen[:, 0::2, : layout.cols * 3 // 4] = False
-        seen[..., layout.cols * 3 // 4] = True
+        late = layout.cols * 3 // 4
+        seen[:, 0::2, :late] = False
+        seen[..., late : late + 1] = True
     hidden = np.finfo(np.float32).min if fill == "lowest" else np.float32(-np.inf)
     return np.where(seen, eighths / np.float32(8), hidden)
 
