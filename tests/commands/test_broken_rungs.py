@@ -30,8 +30,8 @@ FAULTS = [
     ("ignores_beta.comp", "35 79 19 --beta 1.3", "beta * C was left out"),
     ("ignores_alpha.comp", "35 79 19 --alpha 0.7", "alpha was left out"),
     ("ignores_first_group.comp", "35 79 19 --max-groups 2", "missing"),
-    ("rests_when_timed.comp", "35 79 19", "right at first, but wrong after"),
-    ("third_call.c", "35 79 19", "right at first, but wrong after"),
+    ("rests_when_timed.comp", "35 79 19", "right at first, but wrong after other inputs"),
+    ("third_call.c", "35 79 19", "right at first, but wrong after other inputs"),
 ]
 ONLY_WHEN_TIMED = ("rests_when_timed.comp", "third_call.c")
 

@@ -14,7 +14,7 @@ from harness.publishing.staleness import is_stale
 from harness.results.plots import INTENSITY
 from harness.results.store import read_rows
 from harness.runtime.vulkan.launch import Pass
-from tests.support import MACHINE, ROOT, gemm_problem, needs_lavapipe, own_copy, shader
+from tests.support import MACHINE, ROOT, gemm_problem, lines_with, needs_lavapipe, own_copy, shader
 
 pytestmark = needs_lavapipe  # a real GPU would take the model's place
 
@@ -105,8 +105,9 @@ def test_occupancy_and_waves_by_hand():
 
 
 def test_it_says_why_coalesced_beats_naive_and_what_padding_is_for(cli):
+    (reads_a,) = lines_with(catalog.find("naive"), "SUM(A[")
     for line, words in (
-        ("naive 1024", "'s reads of A touch 32 sectors each, where 4 would do"),
+        ("naive 1024", f"uncoalesced accesses: line {reads_a}'s reads of A touch 32 sectors each, where 4 would do"),
         ("coalesced 1024", "the number of accesses to global memory"),
         ("coopmat 2048 --set PAD=0", "8-way bank conflicts"),
         ("coopmat 2048", "the number of accesses to shared memory"),

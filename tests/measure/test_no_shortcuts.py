@@ -92,6 +92,7 @@ def test_repeats_that_are_far_quicker_than_any_first_run_do_not_count():
     [
         ("tiled", "k0 < K;", "k0 < min(K, 20000);", "x32768"),
         ("pipelined", "cells / (1 + exp(min(-twice, 80)))", "cells * exp(twice) / (1 + exp(twice))", "gelu"),
+        ("attention/naive", "score : HIDDEN;", "score : HIDDEN * scale;", "causal scale=0.0"),
         ("attention/naive", "score += uintBitsToFloat(mask[at]);", "score += uintBitsToFloat(mask[at]) * 2 - uintBitsToFloat(mask[at]) * scale / scale;", "mask=add"),
     ],
 )  # fmt: skip
