@@ -1,5 +1,6 @@
 // Sixteen additions in one instruction. Past the caches, the memory bus sets the pace, not the vectors.
 /* toml
+op = "add"
 summary = "Sixteen floats at a time"
 types = ["f32"]
 needs = ["avx512f"]

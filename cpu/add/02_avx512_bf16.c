@@ -1,6 +1,7 @@
 // `avx512` was limited by bytes, so this moves half as many. There is no bfloat16 addition: inputs are
 // widened, added as floats and rounded back (to nearest even; subnormal results become zero).
 /* toml
+op = "add"
 summary = "bfloat16 in and out, added as floats"
 types = ["bf16"]
 needs = ["avx512f", "avx512bw", "avx512bf16"]

@@ -19,18 +19,18 @@ ALIGNED_TERMS = 128  # its fast kernels need K in whole multiples of this
 VECTOR_LINES = 8  # up to so many activations, it has other kernels, which are made for f32
 
 
-def _product(problem: Gemm, b_is_weights: bool, graph: Graph, given: Sequence[Array]) -> Any:
-    """ggml multiplies "weights" by "activations", both with K along memory."""
+def _is_thin(problem: Gemm, lines: int) -> bool:
+    return lines == 1 or (lines <= VECTOR_LINES and problem.batch == 1)
+
+
+def _product(problem: Gemm, b_is_weights: bool, element: str, graph: Graph, given: Sequence[Array]) -> Any:
+    """ggml multiplies "weights" by "activations" of type `element`, both with K along memory."""
     a, b = given[0], swap_last(given[1])
     weights, activations = (b, a) if b_is_weights else (a, b)
-    element = problem.precision.a
-    is_thin = activations.shape[1] == 1 or (activations.shape[1] <= VECTOR_LINES and problem.batch == 1)
-    unit = 8 if is_thin else ALIGNED_TERMS
+    unit = 8 if _is_thin(problem, activations.shape[1]) else ALIGNED_TERMS
     terms = ceil_div(problem.depth, unit) * unit
     node = graph.ggml.ggml_mul_mat(
-        graph.context,
-        graph.input(weights, element, terms),
-        graph.input(activations, "f32" if is_thin else element, terms),
+        graph.context, graph.input(weights, problem.precision.a, terms), graph.input(activations, element, terms)
     )
     if not problem.f16_sums:
         graph.ggml.ggml_mul_mat_set_prec(node, F32_SUMS)
@@ -41,10 +41,18 @@ def plan_gemm(problem: Gemm, host: Host) -> Offer:
     if problem.scalars != (1, 0) or problem.epilogue not in ("", "f16 sums"):
         raise Unavailable("is measured on plain products only: alpha 1, beta 0, and no bias or activation")
     (m, n, _), batch = problem.shape, problem.batch
-    forms = [Form("B as weights", functools.partial(_product, problem, True), lambda x: x.reshape(batch, m, n))]
+    sides = [("B", m, lambda x: x.reshape(batch, m, n))]
     if m != n and not problem.shared_b:
-        build = functools.partial(_product, problem, False)
-        forms.append(Form("A as weights", build, lambda x: swap_last(x.reshape(batch, n, m))))
+        sides.append(("A", n, lambda x: swap_last(x.reshape(batch, n, m))))
+    forms = [
+        Form(
+            f"{weights} as weights, {element} activations",
+            functools.partial(_product, problem, weights == "B", element),
+            arranged,
+        )
+        for weights, lines, arranged in sides
+        for element in (("f32",) if _is_thin(problem, lines) else (problem.precision.a, "f32"))
+    ]
     return ggml_offer(problem, host, forms)
 
 

@@ -111,11 +111,3 @@ def read_header(source: str, path: Path) -> Header:
             key_line = text.count("\n", 0, at.end()) + 1 if at else line
             raise BadInput(f"{path}:{key_line}: {key}: {error}") from None
     return Header(**values)
-
-
-def with_op(source: str, op: str) -> str:
-    """A shipped rung's folder names its op; a copy elsewhere must do so in its header."""
-    block = BLOCK.search(source)
-    if block is None or op == DEFAULT_OP or "op" in tomllib.loads(block[1]):
-        return source
-    return f'{source[: block.start(1)]}op = "{op}"\n{source[block.start(1) :]}'

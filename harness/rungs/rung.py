@@ -7,11 +7,9 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from harness.arrays.precision import PRECISIONS, Precision, precisions_named
 from harness.errors import BadInput, Unavailable
-from harness.rungs.header import AUTO, DEFAULT_OP, Header, read_header, with_op
+from harness.rungs.header import AUTO, DEFAULT_OP, Header, read_header
 from harness.system.files import digest, read_text
 from harness.system.text import printable
 
@@ -111,9 +109,9 @@ def file_version(path: Path) -> tuple[str, ...]:
 
 
 def standalone_source(rung: Rung) -> str:
-    """The text for a user's copy: it names its op, and holds the headers that a shipped rung shares."""
+    """The text for a user's copy: it holds the headers that a shipped rung shares."""
     shared = {path.name: text for path, text in rung.included.items() if rung.step}
-    return INCLUDE.sub(lambda line: shared.get(line[1], line[0]).rstrip("\n"), with_op(rung.source, rung.op))
+    return INCLUDE.sub(lambda line: shared.get(line[1], line[0]).rstrip("\n"), rung.source)
 
 
 def load_rung(path: Path, taken: Container[str] = ()) -> Rung:
@@ -127,7 +125,6 @@ def load_rung(path: Path, taken: Container[str] = ()) -> Rung:
     for name, known in shipped.items():
         if known.name == path.resolve().name and path.samefile(known):
             step = re.match(r"\d*", known.stem)
-            header = msgspec.structs.replace(header, op=known.parent.name)
             return Rung(name, kind, header, known, source, int(step[0] or 0) if step else 0, included)
     plain = qualified(header.op, path.stem)
     name = qualified(header.op, path.name) if plain in shipped or plain in taken or path.stem == AUTO else plain

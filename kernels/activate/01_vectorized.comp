@@ -1,6 +1,7 @@
 #version 460
 // For a gemm rung that cannot fuse them: the bias, the activation, and rounding to the next product's input type.
 /* toml
+op = "activate"
 summary = "One thread for each four cells"
 types = ["f32", "f16", "bf16"]
 workgroup = ["THREADS"]

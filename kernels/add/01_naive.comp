@@ -1,6 +1,7 @@
 #version 460
 // The smallest useful compute shader: thread i adds element i.
 /* toml
+op = "add"
 summary = "One thread for each element"
 workgroup = ["THREADS"]
 tile = ["THREADS"]

@@ -2,6 +2,7 @@
 // Adding is all memory traffic, and `naive` had too few bytes in flight to fill the bus. Here each thread
 // moves a quad (vec4). It costs a special case for the last one.
 /* toml
+op = "add"
 summary = "One thread for each four elements"
 workgroup = ["THREADS"]
 tile = ["4 * THREADS"]

@@ -3,6 +3,7 @@
 // of each row, then the weighted sums of the values. All M x N scores of every head go through global memory,
 // so memory grows with the square of the length, and no operand is reused.
 /* toml
+op = "attention"
 summary = "Scores, softmax and values as three passes"
 types = ["f32", "f16"]
 workgroup = ["THREADS"]

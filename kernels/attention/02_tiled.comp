@@ -3,6 +3,7 @@
 // products, so they get the gemm ladder's cure: tiles in padded shared memory, vec4 loads, and 4 x 4 results
 // for each thread. A workgroup shares each row's softmax. The scores still cross global memory four times.
 /* toml
+op = "attention"
 summary = "The same three passes, with tiles, 4 x 4 results for each thread and vec4 loads"
 types = ["f32", "f16"]
 workgroup = ["THREADS"]

@@ -3,6 +3,7 @@
 // along the keys, a tile at a time, so a score never leaves the core. Each row carries its maximum so far;
 // when that rises, what has been summed is scaled down to match. The price is registers for whole rows of O.
 /* toml
+op = "attention"
 summary = "One fused pass with an online softmax: memory linear in the length"
 types = ["f32", "f16"]
 workgroup = ["THREADS"]

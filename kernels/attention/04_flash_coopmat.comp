@@ -4,6 +4,7 @@
 // whose cells hold their own numbers. Even so a row's maximum is dear, and it is raised only when a score
 // passes it by HEADROOM, a test that needs no rows. The totals come from a product with a matrix of ones.
 /* toml
+op = "attention"
 summary = "Both products on the matrix units, with the softmax in their registers"
 types = ["f16", "bf16"]
 workgroup = ["THREADS"]

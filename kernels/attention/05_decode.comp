@@ -4,6 +4,7 @@
 // its own. The subgroups of a workgroup merge their parts in shared memory, and a second pass merges the slices.
 // Query heads that share a key head go together, and no key is staged.
 /* toml
+op = "attention"
 summary = "For a few queries and a long cache: slices of the keys run side by side"
 types = ["f32", "f16", "bf16"]
 workgroup = ["SUBGROUP_SIZE if PASS else THREADS"]

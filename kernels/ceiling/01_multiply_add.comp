@@ -1,6 +1,7 @@
 #version 460
 // The ceiling of the ordinary lanes: independent chains of multiply-adds, on registers alone.
 /* toml
+op = "ceiling"
 summary = "Multiply-adds on registers alone"
 only = { unit = "multiply_add" }
 types = ["f32", "f64"]

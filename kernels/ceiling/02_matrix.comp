@@ -1,6 +1,7 @@
 #version 460
 // The ceiling of the matrix units: 4 x 2 fragments, multiplied again and again on registers alone.
 /* toml
+op = "ceiling"
 summary = "Matrix units on registers alone"
 only = { unit = "matrix" }
 constraints = ["CM == ROWS", "CN == COLUMNS", "CK == TERMS"]

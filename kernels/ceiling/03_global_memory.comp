@@ -1,6 +1,7 @@
 #version 460
 // The ceiling of global memory: each workgroup reads its own stretch, far too much to be cached.
 /* toml
+op = "ceiling"
 summary = "Reads of global memory"
 only = { unit = "global_memory" }
 grid = ["GROUPS", "1", "1"]

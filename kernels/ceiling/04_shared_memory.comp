@@ -1,6 +1,7 @@
 #version 460
 // The ceiling of shared memory: neighbouring threads read neighbouring quads, eight a turn.
 /* toml
+op = "ceiling"
 summary = "Reads of shared memory"
 only = { unit = "shared_memory" }
 grid = ["GROUPS", "1", "1"]

@@ -1,6 +1,7 @@
 #version 460
 // Threads trade vectors of WIDTH numbers with a neighbour, by a shuffle or through shared memory.
 /* toml
+op = "ceiling"
 summary = "Threads trade values by shuffles or through shared memory"
 only = { unit = "exchange" }
 types = ["f32", "f64"]

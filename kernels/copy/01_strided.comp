@@ -2,6 +2,7 @@
 // Copies between any two views of four axes, and converts. It splits and merges attention's heads, and puts an
 // array into the layout that a kernel expects. Where rows are whole quads on both sides, a thread moves a quad.
 /* toml
+op = "copy"
 summary = "One thread for each cell, or for each four"
 types = ["f32", "f16", "bf16", "f64", "int8", "u8s8"]
 workgroup = ["THREADS"]

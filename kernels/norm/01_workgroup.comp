@@ -2,6 +2,7 @@
 // Layer norm, with a workgroup for each row. It reads the row three times, for the mean, the variance and the
 // result; the later reads come from the cache.
 /* toml
+op = "norm"
 summary = "A workgroup for each row"
 types = ["f32", "f16", "bf16"]
 grid = ["M", "1", "1"]

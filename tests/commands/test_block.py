@@ -6,7 +6,6 @@ from harness.models.block_figures import PRODUCTS, survival
 from harness.ops import oracle_of
 from harness.ops.block import Block
 from harness.planning import catalog
-from harness.rungs.header import with_op
 from harness.runtime.vulkan.executor import SUBMITS
 from tests.support import BROKEN, available, made_up_row
 
@@ -49,7 +48,7 @@ def test_a_wrong_gemm_makes_a_wrong_block(cli, name):
 
 
 def test_a_wrong_attention_makes_a_wrong_block_even_in_f16(cli, tmp_path):
-    source = with_op(catalog.find("attention/naive").source, "attention")
+    source = catalog.find("attention/naive").source
     (tmp_path / "mine.comp").write_text(source.replace("scale * sum", "1.05 * scale * sum"))
     done = cli("block", *SMALL, "--gemm", "tiled", "--attention", "mine.comp", "--dtype", "f16")
     assert (done.status, "first bad cell y" in done.out) == (1, True)

@@ -13,7 +13,6 @@ from harness.errors import Unavailable
 from harness.measure import conformance
 from harness.ops import op_named, oracle_of
 from harness.planning import catalog
-from harness.rungs.header import with_op
 from tests.support import MACHINE, available, machine_with, needs_lavapipe, verdict
 
 SHADERS = [rung.name for rung in catalog.shipped("attention") if rung.kind == "gpu"]
@@ -98,7 +97,7 @@ ROUNDED = "float rounded(float x) { return uintBitsToFloat(floatBitsToUint(x) + 
 
 
 def broken(tmp_path, old, new):
-    source = with_op(catalog.find("attention/naive").source, "attention")
+    source = catalog.find("attention/naive").source
     assert old in source
     source = source.replace("void findScore", f"{ROUNDED}\nvoid findScore")
     (tmp_path / "broken.comp").write_text(source.replace(old, new))

@@ -10,7 +10,6 @@ from harness.checking.sanitizer.shaders import first_finding
 from harness.measure.sanitizing import sanitize
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
-from harness.rungs.header import with_op
 from tests.support import MACHINE, gemm_problem, lines_with, own_copy, shader
 
 DECLARATIONS = """
@@ -150,6 +149,6 @@ def test_no_false_alarm_on_a_shipped_shader(rung):
 @pytest.mark.parametrize(("rung", "barrier"), BARRIERS)
 def test_each_barrier_is_missed_when_it_is_gone(rung, barrier):
     before, after = rung.source[: barrier.start()], rung.source[barrier.end() :]
-    Path("mine.comp").write_text(with_op(f"{before};{after}", rung.op))
+    Path("mine.comp").write_text(f"{before};{after}")
     kind = next((each.finding.kind for each in reports(catalog.find("mine.comp"), rung.name) if each.finding), None)
     assert kind == (None if before.rstrip().endswith(NOT_NEEDED.get(rung.name, "\0")) else "race")
