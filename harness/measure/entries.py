@@ -84,6 +84,10 @@ def planned_row(rung: Rung, plan: Plan, cold: bool = False) -> Row:
 
 
 def judged(row: Row, verdict: Verdict, plan: Plan, when: str = "") -> Result:
+    if plan.leeway > 1:
+        limit, has_bad_cells = plan.leeway * verdict.limit, bool(verdict.details)
+        is_excused = has_bad_cells and verdict.error <= limit
+        verdict = Verdict(verdict.error, limit) if is_excused else dataclasses.replace(verdict, limit=limit)
     error = verdict.error if math.isfinite(verdict.error) else None
     reason = "; ".join(filter(None, (when, verdict.reason, plan.caveat))) if verdict.reason else ""
     status = "wrong" if reason else "ok"

@@ -26,6 +26,7 @@ class Offer:
     device: Device
     code: str  # which of the library's kernels
     load: Loader
+    leeway: float = 1.0  # times the op's limit, for a library that cannot be asked to be as exact as our rungs
 
 
 @dataclass(frozen=True)

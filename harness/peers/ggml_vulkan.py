@@ -1,6 +1,8 @@
 """llama.cpp's Vulkan backend, for products and attention. It sums in f32 unless --f16-sums allows less."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ from harness.peers._ggml import F32_SUMS, Form, Graph, fetch, ggml_offer
 from harness.peers._peer import Host, Offer, Peer
 
 ALIGNED_TERMS = 128  # its fast kernels need K in whole multiples of this
+KEYS_IN_A_TILE = 64
 VECTOR_LINES = 8  # up to so many activations, it has other kernels, which are made for f32
 
 
@@ -82,12 +85,14 @@ def _attend(problem: Attention, graph: Graph, given: Sequence[Array]) -> Any:
 def plan_attention(problem: Attention, host: Host) -> Offer:
     if problem.mask == "add":
         raise Unavailable("would round a mask of floats to f16")
-    m, _, d = problem.shape
+    m, n, d = problem.shape
 
     def by_heads(cells: Array) -> Array:
         return cells.reshape(problem.batch, m, problem.heads, d).swapaxes(1, 2).reshape(-1, m, d)
 
-    return ggml_offer(problem, host, [Form("flash attention", functools.partial(_attend, problem), by_heads)])
+    offer = ggml_offer(problem, host, [Form("flash attention", functools.partial(_attend, problem), by_heads)])
+    # It keeps its output in f16. Each tile of keys rounds that by half a unit, and those errors add as squares.
+    return dataclasses.replace(offer, leeway=max(math.sqrt(n / KEYS_IN_A_TILE) / 2, 1))
 
 
 SUMMARY = "llama.cpp's Vulkan backend"

@@ -112,7 +112,7 @@ class Machine:
             raise BadInput(f"{rung.name} is a library, and has no parameters to set")
         offer = peers.named(rung.name).plan(problem, self)
         code = digest(offer.code, source_digest(Path(peers.__file__).parent))
-        return Plan(problem, offer.device, code, Library(rung.name, self))
+        return Plan(problem, offer.device, code, Library(rung.name, self), leeway=offer.leeway)
 
     def _shader_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:
         interface = interface_of(problem)

@@ -38,6 +38,7 @@ class Plan:
     caveat: str = ""  # added to a wrong verdict
     tuned: bool = False
     picked: Rung | None = None  # by "auto"
+    leeway: float = 1.0  # a peer's, on the limit of its error
 
     @functools.cached_property
     def launch(self) -> Launch:

@@ -1,9 +1,14 @@
 """llama.cpp's Vulkan backend as a peer. The first test to name it downloads it."""
 
+import dataclasses
+import math
+
 import pytest
 
+from harness.checking.case import Verdict
+from harness.measure.entries import judged
 from harness.planning import catalog
-from tests.support import available
+from tests.support import MACHINE, available, gemm_problem, made_up_row
 
 
 @pytest.mark.parametrize(
@@ -26,3 +31,18 @@ def test_runs_only_when_named_even_after_it_has_been_downloaded(cli):
     available("ggml")
     assert "ggml" not in {row["rung"] for row in cli("bench", "naive", "--sizes", 8, "--budget", 1e-9, "--json").rows}
     assert {rung.name for rung in catalog.shipped("gemm")} - {rung.name for rung in catalog.unasked("gemm")} == {"ggml"}
+
+
+@pytest.mark.parametrize(
+    ("found", "status"),
+    [
+        (Verdict(7, 4, "a bad cell", "its map"), "ok"),
+        (Verdict(9, 4, "a bad cell", "its map"), "wrong"),
+        (Verdict(math.inf, 4, "a NaN", "its map"), "wrong"),
+        (Verdict(0, 4, "changed its input"), "wrong"),
+    ],
+)
+def test_a_peers_leeway_widens_the_limit_and_excuses_nothing_else(found, status):
+    plan = dataclasses.replace(MACHINE.plan(catalog.find("naive"), gemm_problem(4, 4, 4)), leeway=2)
+    row = judged(made_up_row(), found, plan).row
+    assert (row.status, row.error_limit) == (status, 8)
