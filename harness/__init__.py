@@ -11,12 +11,14 @@ if TYPE_CHECKING:
         activate,
         add,
         attention,
+        check_rung,
         choose_rung,
         copy,
         empty,
         gemm,
         layer_norm,
         load_results,
+        measure_rung,
         to_device,
     )
 
@@ -26,12 +28,14 @@ __all__ = [
     "activate",
     "add",
     "attention",
+    "check_rung",
     "choose_rung",
     "copy",
     "empty",
     "gemm",
     "layer_norm",
     "load_results",
+    "measure_rung",
     "to_device",
 ]
 

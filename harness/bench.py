@@ -1,6 +1,7 @@
 """Check, time and plot rungs beside the CPU rungs and peers that this machine can run."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
 from harness.explaining.roofline import placed
 from harness.measure.baselines import DEFAULT_BUDGET_SECONDS, Budget, Role, roles, with_baselines
+from harness.measure.diagnosis import repeat_command
 from harness.measure.sweep import Sweep
 from harness.planning import catalog
 from harness.results import frames, plots
@@ -36,12 +38,15 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("--interleave", action="store_true", help="time the rungs in turn, for a noisy machine")
     parser.add_argument("--list", action="store_true", help="list the rungs, and whether each can run here")
+    options.add_strict(parser, "a named rung was skipped")
     options.add_problem(parser)
 
 
 def run(args: Arguments) -> int:
     named, op = options.rungs_and_op(args.rungs, args.op)
     machine, settings = options.machine(args), options.settings(args)
+    if op.file and not named:
+        raise BadInput("name the shaders of this op")
     if args.list:
         entries = catalog.listing(named or catalog.shipped(args.op and op.name), machine, args.dtype)
         (output.print_json if args.json else output.print_listing)(entries)
@@ -67,12 +72,12 @@ def run(args: Arguments) -> int:
     must_fit = not (args.suite or args.shapes)
     if must_fit:  # refuse now, before the baselines are compiled
         sweep.tasks([(rung, args.dtype) for rung in chosen], requests, settings, chosen, must_fit)
-    beside = with_baselines(chosen, args.dtype, machine, args.only)
-    role_of = roles([rung for rung, _ in beside], chosen, machine) if named else {}
-    tasks = [
-        dataclasses.replace(task, role=role_of.get(task.rung, Role.NAMED))
-        for task in sweep.tasks(beside, requests, settings, chosen, must_fit)
-    ]
+    tasks = []
+    for dtype, alike in itertools.groupby(requests, lambda request: request.dtype):
+        beside = with_baselines(chosen, dtype, machine, args.only)
+        role_of = roles([rung for rung, _ in beside], chosen, machine) if named else {}
+        planned = sweep.tasks(beside, list(alike), settings, chosen, must_fit)
+        tasks += [dataclasses.replace(task, role=role_of.get(task.rung, Role.NAMED)) for task in planned]
     ordered = sweep.in_order_of_need(tasks)
     finished = output.tracked(sweep.run(ordered), [f"{task.row.rung} {task.row.problem}" for task in ordered])
     result_of = dict(zip(ordered, finished, strict=True))
@@ -89,7 +94,7 @@ def run(args: Arguments) -> int:
         output.print_left_out([row for row in rows if row.reason == sweep.budget.reason], sweep.budget.reason)
         for task, result in zip(tasks, results, strict=True):
             if output.exit_status([result.row]):
-                command = options.repeat_command(args, task.rung, result.row, task.settings)
+                command = repeat_command(task.rung, result.row, machine, task.settings)
                 output.print_failure(result.row, result.details, command)
     if args.export:
         frames.export(rows, args.export)
@@ -98,7 +103,8 @@ def run(args: Arguments) -> int:
     )
     if paths and not args.json:
         output.say(f"plots: {', '.join(map(str, paths))}")
-    return output.exit_status(rows)
+    skipped = (row for task, row in zip(tasks, rows, strict=True) if task.rung in chosen and row.status == "skipped")
+    return output.exit_status(rows) or output.strict_status(args.strict, [f"{x.rung}: {x.reason}" for x in skipped])
 
 
 def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:

@@ -1,5 +1,6 @@
-"""Set two rungs, runs or devices side by side. A difference inside the noise is a tie."""
+"""Set two rungs, runs or devices side by side. A difference inside the noise is a tie, or inconclusive."""
 
+import logging
 from collections.abc import Sequence
 
 from harness.cli import options, output
@@ -22,8 +23,9 @@ def configure(parser: Parser) -> None:
         nargs="?",
         const=0.0,
         metavar="PERCENT",
-        help="exit 1 if NEW is slower by more than the noise, and by more than PERCENT",
+        help="exit 1 if NEW is slower by more than the noise, and by more than PERCENT, or has lost a row",
     )
+    options.add_strict(parser, "a row is lost or skipped, or a comparison is inconclusive")
     options.add_results(parser)
     options.add_sizes(parser)
     options.add_kernel(parser)
@@ -36,7 +38,7 @@ def configure(parser: Parser) -> None:
 def _stored(text: str, args: Arguments) -> list[Row] | None:
     """None for a rung."""
     try:
-        catalog.find(text, args.op)
+        catalog.find(text, options.op_argument(args.op))
     except BadInput:
         rows = stored_side(text, args.results)
         if rows is None:
@@ -62,7 +64,7 @@ def _live(args: Arguments) -> list[Pair]:
     return list(output.tracked(pairs, [task.row.problem for task in new]))
 
 
-def _print(pairs: Sequence[Pair], unmatched: int) -> None:
+def _print(pairs: Sequence[Pair], unmatched: Sequence[Row]) -> None:
     for name, rows in (("old", [pair.old for pair in pairs]), ("new", [pair.new for pair in pairs])):
         output.say(f"{name}: {'; '.join(dict.fromkeys(row.place for row in rows))}")
     lines = (
@@ -79,7 +81,7 @@ def _print(pairs: Sequence[Pair], unmatched: int) -> None:
     output.print_table(("problem", "rung", "type", "old", "new", "time", "noise", "verdict"), lines, 3)
     output.print_reasons([row for pair in pairs for row in (pair.old, pair.new)])
     if unmatched:
-        output.say(f"{unmatched} old rows have no partner")
+        output.say(f"{len(unmatched)} old rows have no partner")
 
 
 def run(args: Arguments) -> int:
@@ -89,7 +91,7 @@ def run(args: Arguments) -> int:
     old, new = _stored(args.old, args), _stored(args.new, args)
     if (old is None) != (new is None):
         raise BadInput("compare two rungs, or two sets of stored results, but not one of each")
-    pairs, unmatched = (_live(args), 0) if old is None or new is None else stored_pairs(old, new)
+    pairs, unmatched = (_live(args), []) if old is None or new is None else stored_pairs(old, new)
     if args.json:
         extra = (
             {"old": p.old.as_dict(), "slowdown": p.slowdown, "noise": p.noise, "verdict": p.verdict} for p in pairs
@@ -99,7 +101,14 @@ def run(args: Arguments) -> int:
         _print(pairs, unmatched)
     regressed = allowed is not None and any(pair.regressed(allowed / 100) for pair in pairs)
     measured = [pair.new for pair in pairs] + [pair.old for pair in pairs if old is None]
-    return int(regressed) or output.exit_status(measured)
+    lost = [f"{row.rung} {row.problem} {row.dtype} has gone from NEW" for row in unmatched if row.ok]
+    if allowed is not None:
+        for each in lost:
+            logging.getLogger("harness").warning("%s", each)
+    unclear = (p for p in pairs if p.verdict in ("inconclusive", "skipped"))
+    gaps = [*lost, *(f"{p.new.rung} {p.new.problem} is {p.verdict}" for p in unclear)]
+    failed = regressed or (allowed is not None and bool(lost))
+    return int(failed) or output.exit_status(measured) or output.strict_status(args.strict, gaps)
 
 
 def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:

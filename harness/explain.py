@@ -8,7 +8,6 @@ from harness.cli.command import Arguments, Parser, execute
 from harness.errors import Unavailable
 from harness.explaining.explanation import Explanation, explain
 from harness.explaining.transactions import Model
-from harness.planning import catalog
 from harness.simulator.listing import CannotSimulate
 from harness.system.text import byte_size, duration, problem_label, rate, settings_label
 
@@ -30,12 +29,14 @@ def configure(parser: Parser) -> None:
         default = getattr(Model, name)
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})")
+    options.add_problem(parser)
 
 
 def _cells(line: dict[str, Any], several_passes: bool) -> Sequence[str]:
     source, conflict = line["source"].removeprefix("[[unroll]] "), line["bank_conflict"]
+    place = f"{line['file']}:{line['line']}".removeprefix(":")
     return (
-        f"{line['line']}, pass {line['pass']}" if several_passes else str(line["line"]),
+        f"{place}, pass {line['pass']}" if several_passes else place,
         source if len(source) <= SOURCE_WIDTH else f"{source[: SOURCE_WIDTH - 3]}...",
         f"{line['access']} {line['memory']} {line['variable']}",
         byte_size(line["bytes"]),
@@ -79,7 +80,7 @@ def _print(found: Explanation) -> None:
 
 
 def run(args: Arguments) -> int:
-    rung, model = catalog.find(args.rung), Model(**{name: getattr(args, name) for name in MODEL_FLAGS})
+    rung, model = options.one_rung(args), Model(**{name: getattr(args, name) for name in MODEL_FLAGS})
     try:
         problem = options.one_problem(args, rung)
         found = explain(rung, problem, options.machine(args), options.settings(args), options.tunings(args), model)

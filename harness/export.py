@@ -8,7 +8,6 @@ from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
 from harness.measure.manifest import verified_manifest
-from harness.planning import catalog
 from harness.system.files import write_whole
 from harness.system.text import slug
 
@@ -19,10 +18,11 @@ def configure(parser: Parser) -> None:
     options.add_kernel(parser)
     options.add_machine(parser)
     options.add_results(parser)
+    options.add_problem(parser)
 
 
 def run(args: Arguments) -> int:
-    rung = catalog.find(args.rung)
+    rung = options.one_rung(args)
     if rung.kind != "gpu":
         raise BadInput(f"{rung.name} is not a shader, so it has no SPIR-V")
     problem, machine = options.one_problem(args, rung), options.machine(args)

@@ -1,39 +1,78 @@
-"""Start a rung of your own, as a copy of another."""
+"""Start a rung of your own, as a copy of another; or draft the description of a shader that must stay as it is."""
 
+import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
 from harness.planning import catalog
-from harness.rungs.rung import KINDS, standalone_source
+from harness.planning.drafts import draft
+from harness.rungs.header import Header
+from harness.rungs.rung import DESCRIPTION, KINDS, Rung, standalone_source, with_code
+from harness.rungs.shaders import compile_shader, defines_for
 from harness.system.files import user_path
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the new file; its ending is added if missing")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the new file; its ending is added if missing")
     parser.add_argument(
         "--from", dest="base", default="naive", metavar="RUNG", help=f"{options.RUNG_HELP} (default: naive)"
     )
+    parser.add_argument("--describe", metavar="SHADER", help="a GLSL or .spv file; NAME is then its .toml by default")
+    parser.add_argument("-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="for that shader")
+    parser.add_argument("-I", "--include", action="append", default=[], metavar="DIR", help="for that shader")
 
 
-def run(args: Arguments) -> int:
-    base = catalog.find(args.base)
-    if base.path is None:
-        raise BadInput(f"{base.name} is not a shader or a C rung, and has no file to start from")
-    path = user_path(args.name)
-    if not path.name.strip(". ") or args.name.endswith("/"):
-        raise BadInput(f"{args.name!r} is not a name for a file")
-    if KINDS.get(path.suffix.lower()) != base.kind:
-        path = path.with_name(path.name + base.path.suffix)
+def _new_path(name: str, ending: str, kind: str | None) -> Path:
+    path = user_path(name)
+    if not path.name.strip(". ") or name.endswith("/"):
+        raise BadInput(f"{name!r} is not a name for a file")
+    is_named = path.suffix.lower() == ending or (
+        path.suffix.lower() != DESCRIPTION and KINDS.get(path.suffix.lower(), "") == kind
+    )
+    return path if is_named else path.with_name(path.name + ending)
+
+
+def _write(path: Path, text: str) -> str:
+    """Gives the path as a shell needs it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(standalone_source(base))
+            file.write(text)
     except FileExistsError:
         raise BadInput(f"{path} exists already; choose another name") from None
-    quoted = shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
+def _describe(args: Arguments) -> int:
+    shader = user_path(args.describe)
+    path = _new_path(args.name or str(shader.with_name(shader.stem or ".")), DESCRIPTION, None)
+    defines = {name: value or "1" for name, _, value in (text.partition("=") for text in args.define)}
+    folders = [user_path(each).absolute() for each in args.include]
+    header = Header(source=shader.name, include=tuple(map(str, folders)), defines=defines)
+    rung = with_code(Rung("", "gpu", header, shader))
+    module = compile_shader(rung, defines_for(rung, rung.types[0]))
+    source, *include = (os.path.relpath(each, path.parent) for each in (shader, *folders))
+    quoted = _write(path, draft(module, source, include, defines))
+    output.say(f"Wrote {path}. Check its guesses, then:\n  gemm-ladder check {quoted}")
+    return 0
+
+
+def run(args: Arguments) -> int:
+    if args.describe:
+        return _describe(args)
+    if args.name is None or args.define or args.include:
+        raise BadInput("give the NAME of a new rung, or --describe SHADER, which -D and -I are for")
+    base = catalog.find(args.base)
+    if base.path is None:
+        raise BadInput(f"{base.name} is not a shader or a C rung, and has no file to start from")
+    if base.header.source:
+        raise BadInput(f"{base.path} only describes a shader; copy both files yourself")
+    path = _new_path(args.name, base.path.suffix, base.kind)
+    quoted = _write(path, standalone_source(base))
     output.say(f"Wrote {path}. Edit it, then:\n  gemm-ladder check {quoted}")
     output.say(f"  gemm-ladder bench {quoted} {shlex.quote(args.base)}")
     return 0

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import Unavailable
+from harness.measure.diagnosis import repeat_command
 from harness.measure.entries import Entry
 from harness.measure.printing import run_once_if_it_prints
 from harness.measure.sweep import Sweep
-from harness.planning import catalog
 from harness.results.rows import Row
 from harness.results.store import Store
 from harness.results.summary import records
@@ -31,6 +31,7 @@ def configure(parser: Parser) -> None:
     options.add_timeout(parser)
     options.add_results(parser)
     parser.add_argument("--store", action="store_true", help="also store the row in --results")
+    options.add_problem(parser)
 
 
 def _print_figures(row: Row) -> None:
@@ -48,7 +49,7 @@ def _print_figures(row: Row) -> None:
 
 
 def run(args: Arguments) -> int:
-    rung, settings = catalog.find(args.rung), options.settings(args)
+    rung, settings = options.one_rung(args), options.settings(args)
     store = Store(args.results) if args.store else None
     sweep = Sweep(
         machine=options.machine(args),
@@ -76,7 +77,7 @@ def run(args: Arguments) -> int:
     elif result.row.ok:
         _print_figures(result.row)
     else:
-        output.print_failure(result.row, result.details, options.repeat_command(args, rung, result.row, task.settings))
+        output.print_failure(result.row, result.details, repeat_command(rung, result.row, sweep.machine, task.settings))
     return output.exit_status([result.row])
 
 

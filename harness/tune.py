@@ -14,8 +14,8 @@ from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
 from harness.measure.sweep import Sweep
-from harness.ops import op_named
-from harness.planning import catalog, fits
+from harness.ops import op_for
+from harness.planning import fits
 from harness.planning.machine import Machine
 from harness.results.summary import speed, unit_of
 from harness.rungs.header import DEFAULT_OP, Settings
@@ -40,6 +40,7 @@ def configure(parser: Parser) -> None:
     options.add_machine(parser)
     options.add_timing(parser)
     options.add_results(parser)
+    options.add_problem(parser)
 
 
 def _print_rejected(settings: Settings, reason: str) -> None:
@@ -69,7 +70,7 @@ def _fit(args: Arguments, machine: Machine, precision: Precision) -> dict[str, o
 
 
 def _fit_auto(args: Arguments, rung: Rung, machine: Machine) -> int:
-    op = op_named(rung.op)
+    op = op_for(rung)
     if rung.op != DEFAULT_OP:
         raise BadInput(f"auto has a model only for {DEFAULT_OP}; tune the rungs of {rung.op} by name")
     if args.sizes or args.cold or options.problem_options(args, op):
@@ -82,7 +83,7 @@ def _fit_auto(args: Arguments, rung: Rung, machine: Machine) -> int:
 
 
 def run(args: Arguments) -> int:
-    rung, machine = catalog.find(args.rung), options.machine(args)
+    rung, machine = options.one_rung(args), options.machine(args)
     if rung.is_auto:
         return _fit_auto(args, rung, machine)
     from harness.tuning.tuner import Attempt, Tuner  # Optuna is slow to import

@@ -5,6 +5,7 @@ from harness.api.attending import attention
 from harness.api.graph import Graph
 from harness.api.products import choose_rung, gemm
 from harness.api.rowwise import activate, add, layer_norm
+from harness.api.testing import check_rung, measure_rung
 from harness.results.frames import load_results
 
 __all__ = [
@@ -13,11 +14,13 @@ __all__ = [
     "activate",
     "add",
     "attention",
+    "check_rung",
     "choose_rung",
     "copy",
     "empty",
     "gemm",
     "layer_norm",
     "load_results",
+    "measure_rung",
     "to_device",
 ]

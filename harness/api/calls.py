@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from harness.api.arrays import DeviceArray, common_context, element_named, resident_of
 from harness.api.resident import compute, turn
 from harness.arrays.dlpack import as_numpy
-from harness.arrays.layout import Layout, aligned_bytes
+from harness.arrays.layout import Layout, aligned_bytes, whole_chunks
 from harness.arrays.precision import FLOATS, NUMPY_NAMES, PRECISIONS, Array, Precision, dtype_of
 from harness.arrays.views import swap_last
 from harness.checking import guards
+from harness.errors import BadInput
 from harness.ops.problem import Shape
+from harness.ops.storage import USUAL
 from harness.planning.plan import Plan
 from harness.runtime.vulkan.context import Allocation, Context, context_for
 from harness.runtime.vulkan.executor import Executor
@@ -104,13 +106,17 @@ def _through_device(plan: Plan, schedule: Schedule, values: Sequence[Array | Non
 def _on_host(plan: Plan, values: Sequence[Array | None], result: Array) -> None:
     problem = plan.problem
     guards.require_room(problem, None)
-    buffers = [aligned_bytes(layout.nbytes) for layout in problem.layouts]
+    buffers = [aligned_bytes(whole_chunks(layout.nbytes)) for layout in problem.layouts]
     for layout, buffer, given in zip(problem.layouts, buffers, values, strict=False):
         if given is not None:
             layout.write(buffer, _stacked(given, layout))
     with plan.load(buffers, is_checked=False) as job:
         job.run()
         copy_into(result, problem.layouts[problem.output].view(job.read(problem.output)))
+
+
+def _lie_alike(some: Sequence[Layout], others: Sequence[Layout]) -> bool:
+    return [(x.element, x.steps) for x in some] == [(x.element, x.steps) for x in others]
 
 
 def run(
@@ -122,6 +128,14 @@ def run(
     context: Context | None,
 ) -> Any:
     """`operands` are in the order of the bindings. In the output's place stand its first values, if they are read."""
+    problem = plan.problem
+    is_usual = problem.storage == USUAL or _lie_alike(problem.layouts, problem.lay_out())
+    if problem.storage.output_apart:  # the old C is an input then, and the last
+        given = [*operands[: problem.output], None, *operands[problem.output + 1 : len(problem.layouts) - 1]]
+        old, is_usual = operands[problem.output], False
+        operands = [*given, np.zeros((1, 1)) if old is None else old]
+    if context and not is_usual:
+        raise BadInput("this rung stores its operands in a way of its own, so it takes NumPy arrays only")
     if context:
         unwrapped = [resident_of(each) if isinstance(each, DeviceArray) else each for each in operands]
         with turn(context):
@@ -135,7 +149,7 @@ def run(
     result = out if isinstance(out, np.ndarray) and out.flags.c_contiguous else np.empty(shape, dtype_of(result_type))
     if not plan.problem.is_empty:
         stacked = np.asarray(result).reshape(layout.batch, layout.rows, layout.cols)
-        if isinstance(plan.kernel, Schedule):
+        if isinstance(plan.kernel, Schedule) and is_usual:
             _through_device(plan, plan.kernel, values, stacked)
         else:
             _on_host(plan, values, stacked)

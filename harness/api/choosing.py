@@ -18,7 +18,7 @@ from harness.planning.choice import choose
 from harness.planning.machine import Machine
 from harness.planning.plan import Plan
 from harness.planning.tunings import FOLDERS
-from harness.rungs.header import parameter
+from harness.rungs.header import number
 from harness.rungs.rung import FILE_ENDINGS, Rung, file_version
 from harness.runtime.vulkan.context import Context
 from harness.runtime.vulkan.discovery import select_device
@@ -29,7 +29,7 @@ log = logging.getLogger("harness")
 
 RungName = str | os.PathLike[str]
 DeviceName = int | str | None
-Parameters = Mapping[str, int] | None
+Parameters = Mapping[str, float] | None
 
 
 class Request(NamedTuple):
@@ -37,7 +37,7 @@ class Request(NamedTuple):
 
     rung: str
     device: str | None
-    settings: tuple[tuple[str, int], ...]
+    settings: tuple[tuple[str, float], ...]
     resident: bool  # its arrays stay on the device
 
 
@@ -47,7 +47,7 @@ def request(rung: RungName, device: DeviceName, parameters: Parameters, context:
         raise TypeError(f"rung must be a name or a path, not {type(rung).__name__}")
     if parameters is not None and not isinstance(parameters, Mapping):
         raise TypeError(f"parameters must be a dict such as {{'BM': 64}}, not {type(parameters).__name__}")
-    settings = tuple((str(name), parameter(value)) for name, value in parameters.items()) if parameters else ()
+    settings = tuple((str(name), number(value)) for name, value in parameters.items()) if parameters else ()
     if context is None:
         return Request(os.fspath(rung), None if device is None else str(device), settings, resident=False)
     if device is not None and select_device(str(device)).index != context.info.index:

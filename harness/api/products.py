@@ -120,7 +120,7 @@ def gemm(
     narrow = out is not None and not beta and element("out", out) == precision.a != precision.sum
     _, plan = chosen(problem, request(rung, device, parameters, context), narrow)
     result_type = "s32" if precision.is_integer else plan.problem.precision.sum
-    return run(plan, (left, right, old if plan.problem.reads_output else None, added), shape, result_type, out, context)
+    return run(plan, (left, right, old if problem.reads_output else None, added), shape, result_type, out, context)
 
 
 def choose_rung(a: ArrayLike, b: ArrayLike, *, device: DeviceName = None) -> str:

@@ -22,6 +22,11 @@ def pitch_of(length: int, element: str) -> int:
     return ceil_div(length, unit) * unit
 
 
+def whole_chunks(nbytes: int) -> int:
+    """Rounded up to what one upload writes."""
+    return ceil_div(nbytes, ROW_ALIGNMENT) * ROW_ALIGNMENT
+
+
 def aligned_bytes(count: int) -> Array:
     """Uninitialised bytes that start on a page."""
     raw = np.empty(count + PAGE, np.uint8)
@@ -39,6 +44,7 @@ class Layout:
     rows: int
     cols: int
     transposed: bool = False
+    dense: bool = False  # no padding follows a row
 
     @property
     def itemsize(self) -> int:
@@ -51,7 +57,7 @@ class Layout:
     @property
     def pitch(self) -> int:
         """Elements from one stored row to the next."""
-        return pitch_of(self.stored[1], self.element)
+        return self.stored[1] if self.dense else pitch_of(self.stored[1], self.element)
 
     @property
     def stride(self) -> int:

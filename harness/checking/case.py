@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.arrays.layout import whole_chunks
 from harness.arrays.precision import Array
 from harness.checking import failure_map
 from harness.checking.guards import guarded, stray_write
@@ -64,9 +65,9 @@ class Case:
                 rows, width = (
                     (count // row_bytes, layout.pitch) if count >= row_bytes else (1, count // layout.itemsize)
                 )
-                original = self.buffers[index][: rows * width * layout.itemsize]
+                original = self.buffers[index][: whole_chunks(rows * width * layout.itemsize)]
                 other = original.copy()
-                values = other.view(f"u{layout.itemsize}").reshape(rows, width)[:, :length]
+                values = other.view(f"u{layout.itemsize}")[: rows * width].reshape(rows, width)[:, :length]
                 np.copyto(values, np.roll(values, 1), where=random.integers(2, size=values.shape, dtype=bool))
                 patches.append(Patch(index, original, other))
         return patches

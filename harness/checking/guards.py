@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.arrays.layout import Layout, aligned_bytes
+from harness.arrays.layout import Layout, aligned_bytes, whole_chunks
 from harness.arrays.precision import Array
 from harness.errors import TooLarge
 from harness.ops.problem import Problem
@@ -20,7 +20,7 @@ HOST_COPIES = 3  # of the operands, at the peak of a verified run
 
 def guarded_bytes(layout: Layout) -> int:
     least, most = GUARD_BYTES
-    return layout.nbytes + min(max(GUARD_ROWS * layout.pitch * layout.itemsize, least), most)
+    return whole_chunks(layout.nbytes + min(max(GUARD_ROWS * layout.pitch * layout.itemsize, least), most))
 
 
 def require_room(problem: Problem, device: DeviceInfo | None) -> None:
@@ -47,12 +47,17 @@ def guarded(layout: Layout, values: Array | float | None, *, output: bool = Fals
 
 def stray_write(layout: Layout, buffer: Array) -> str:
     """Where an output's guard cells were overwritten, or nothing if they are whole."""
-    gaps = layout.padding(buffer) != OUTPUT_GUARD
+    gaps, (rows, cols) = layout.padding(buffer) != OUTPUT_GUARD, layout.stored
+
+    def cell(row: object, col: object) -> str:
+        return f"{layout.name}[{col}, {row}]" if layout.transposed else f"{layout.name}[{row}, {col}]"
+
     if gaps.any():
         _, row, byte = np.unravel_index(gaps.argmax(), gaps.shape)
-        return f"wrote past the end of a row, at {layout.name}[{row}, {layout.cols + byte // layout.itemsize}]"
+        line = "column" if layout.transposed else "row"
+        return f"wrote past the end of a {line}, at {cell(row, cols + byte // layout.itemsize)}"
     tail = buffer[layout.nbytes :] != OUTPUT_GUARD
     if tail.any():
-        row, col = divmod(int(tail.argmax()) // layout.itemsize, max(layout.pitch, 1))
-        return f"wrote past the end of {layout.name}, at {layout.name}[{layout.rows + row}, {col}]"
+        below, col = divmod(int(tail.argmax()) // layout.itemsize, max(layout.pitch, 1))
+        return f"wrote past the end of {layout.name}, at {cell(rows + below, col)}"
     return ""

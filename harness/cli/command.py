@@ -1,6 +1,7 @@
 """Runs a command, so that every expected failure ends as one line and an exit status."""
 
 import argparse
+import itertools
 import logging
 import os
 import re
@@ -10,15 +11,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from harness.errors import BadInput, LadderError
+from harness.ops import is_own, op_named
+from harness.ops.op import Op
 from harness.system.text import printable
 
 Arguments = argparse.Namespace
 
 
 class Parser(argparse.ArgumentParser):
+    own_op: Op[Any] | None = None
+
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own takes -1e-3 for a flag
+
+    def take_own_op(self, argv: Sequence[str]) -> None:
+        """A user's op brings flags of its own, so it is read before the others."""
+        words = [word for text in argv for word in (text.split("=", 1) if text.startswith("--op=") else [text])]
+        paths = [word for before, word in itertools.pairwise(words) if before == "--op"]
+        self.own_op = op_named(paths[-1]) if paths and is_own(paths[-1]) else None
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}; see {self.prog} --help")
@@ -51,8 +62,9 @@ def execute(
     log = logging.getLogger("harness")
     log.handlers, log.propagate = [_Warnings()], False
     parser = Parser(prog, description=description, allow_abbrev=False)
-    configure(parser)
     try:
+        parser.take_own_op(sys.argv[1:] if argv is None else argv)
+        configure(parser)
         status = body(parser.parse_intermixed_args(argv))
         sys.stdout.flush()
     except LadderError as error:

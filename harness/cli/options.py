@@ -1,28 +1,32 @@
 """Arguments that several commands take."""
 
 import argparse
+import logging
 import math
 import re
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from harness.arrays.precision import PRECISIONS, precisions_named
 from harness.cli.command import Arguments, Parser
-from harness.cli.shapes import parse_option, parse_shape, parse_size, read_shapes
+from harness.cli.shape_files import read_shapes
+from harness.cli.shapes import parse_option, parse_shape, parse_size
 from harness.errors import BadInput, unknown
-from harness.ops import all_ops, op_named
+from harness.measure.diagnosis import flag
+from harness.measure.sweep import Request
+from harness.ops import all_ops, is_own, op_for, op_named
 from harness.ops.op import Op
-from harness.ops.problem import Options, Problem, Shape
+from harness.ops.problem import Problem
 from harness.planning import catalog
 from harness.planning.machine import Machine
 from harness.planning.tunings import SHIPPED
-from harness.results.rows import Row
-from harness.rungs.header import DEFAULT_OP, parameter
+from harness.rungs.header import DEFAULT_OP, number
 from harness.rungs.rung import Rung
 from harness.system.text import printable
 
+OPTION = "option:"  # before the name of an op's option among the parsed arguments
+SETTING = r"(?ai)\s*(\w+)\s*=\s*(-?\d{1,12}|true|false|(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))\s*"
 RUNG_HELP = "a rung's name, op/name, auto, or the path of your own file"
 
 
@@ -88,11 +92,20 @@ def add_plots(parser: Parser) -> None:
     parser.add_argument("--plots", type=_plots_folder, default="plots", metavar="DIR", help="default: plots")
 
 
+def add_strict(parser: Parser, when: str) -> None:
+    parser.add_argument("--strict", "--fail-on-skip", action="store_true", help=f"also exit 1 if {when}")
+
+
+def add_op(parser: Parser) -> None:
+    choices = f"{', '.join(all_ops())}, or the Python file of your own"
+    parser.add_argument("--op", help=f"{choices} (default: the rungs' own, or {DEFAULT_OP})")
+
+
 def add_one_problem(parser: Parser, default: Sequence[str] | None = None) -> None:
+    add_op(parser)
     parser.add_argument("rung", metavar="RUNG", help=RUNG_HELP)
     axes = "; ".join(f"{' '.join(op.axes)} for {name}" for name, op in all_ops().items())
     parser.add_argument("sizes", nargs="+" if default is None else "*", default=default, metavar="SIZE", help=axes)
-    add_problem(parser)
 
 
 def add_timing(parser: Parser) -> None:
@@ -109,31 +122,31 @@ def add_timeout(parser: Parser) -> None:
 
 
 def add_sizes(parser: Parser) -> None:
-    parser.add_argument("--op", help=f"{', '.join(all_ops())} (default: the rungs' own, or {DEFAULT_OP})")
+    add_op(parser)
     parser.add_argument("--sizes", nargs="+", action="extend", default=[], metavar="SIZE", help="256 or 35x79x19")
     suites = ", ".join(name for op in all_ops().values() for name in op.bench_suites)
     parser.add_argument("--suite", metavar="NAME", help=f"a named list of shapes: {suites}")
     parser.add_argument("--shapes", type=Path, metavar="FILE", help="a CSV file with a column for each size")
 
 
-def _all_options() -> dict[str, Any]:
-    return {name: value for op in all_ops().values() for name, value in op.option_defaults.items()}
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def add_problem(parser: Parser) -> None:
-    group = parser.add_argument_group("options of the op")
-    for name, default in _all_options().items():
-        users = ", ".join(op.name for op in all_ops().values() if name in op.option_defaults)
-        if isinstance(default, bool):
-            group.add_argument(_flag(name), action="store_const", const="true", help=users)
-        else:
-            group.add_argument(
-                _flag(name), metavar="X", help=users if default in (None, "") else f"{users} (default: {default})"
-            )
+    """Call it last. The flags of a user's op stand in place of the shipped ops'."""
+    group, ops = (
+        parser.add_argument_group("options of the op"),
+        [parser.own_op] if parser.own_op else all_ops().values(),
+    )
+    for name, default in {name: value for op in ops for name, value in op.option_defaults.items()}.items():
+        users, place = ", ".join(op.name for op in ops if name in op.option_defaults), OPTION + name
+        try:
+            if isinstance(default, bool):
+                group.add_argument(flag(name), dest=place, action="store_const", const="true", help=users)
+            else:
+                text = users if default in (None, "") else f"{users} (default: {default})".replace("%", "%%")
+                group.add_argument(flag(name), dest=place, metavar="X", help=text)
+            if default is True:
+                group.add_argument(flag(f"no_{name}"), dest=place, action="store_const", const="false", help=users)
+        except argparse.ArgumentError:
+            raise BadInput(f"the op's option {name} is a flag of this command already; rename it") from None
 
 
 def machine(args: Arguments) -> Machine:
@@ -144,30 +157,40 @@ def tunings(args: Arguments) -> tuple[Path, ...]:
     return () if args.untuned else (args.results, SHIPPED)
 
 
-def settings(args: Arguments) -> dict[str, int]:
+def settings(args: Arguments) -> dict[str, float]:
     values = {}
     for text in args.set:
-        match = re.fullmatch(r"\s*(\w+)\s*=\s*(-?[0-9]{1,12}|true|false)\s*", text, re.IGNORECASE)
+        match = re.fullmatch(SETTING, text)
         if not match:
-            raise BadInput(f"--set takes NAME=VALUE with a whole number, such as BM=64, not {text!r}")
-        values[match[1]] = parameter(int({"true": "1", "false": "0"}.get(match[2].lower(), match[2])))
+            raise BadInput(f"--set takes NAME=VALUE with a whole number or a float, such as BM=64, not {text!r}")
+        word = {"true": "1", "false": "0"}.get(match[2].lower(), match[2])
+        values[match[1]] = number(float(word) if match[3] else int(word))
     return values
 
 
 def problem_options(args: Arguments, op: Op[Any]) -> dict[str, Any]:
-    given = {name: getattr(args, name) for name in _all_options()}
+    given = {key.removeprefix(OPTION): text for key, text in vars(args).items() if key.startswith(OPTION)}
     return {name: parse_option(op, name, text) for name, text in given.items() if text is not None}
+
+
+def op_argument(text: str | None) -> str | None:
+    """The op's plain name, or the path of its file."""
+    return text if not text or is_own(text) else op_named(text).name
+
+
+def one_rung(args: Arguments) -> Rung:
+    return rungs_and_op([args.rung], args.op)[0][0]
 
 
 def one_problem(args: Arguments, rung: Rung) -> Problem:
     """From a command's SIZE arguments: one for each axis, or a shape such as 35x79x19."""
-    op = op_named(rung.op)
+    op = op_for(rung)
     shape = parse_shape(args.sizes[0], op) if len(args.sizes) == 1 else tuple(map(parse_size, args.sizes))
     return catalog.problem_for(rung, shape, rung.precision(args.dtype), problem_options(args, op))
 
 
 def rungs_and_op(names: Sequence[str], op_name: str | None) -> tuple[list[Rung], Op[Any]]:
-    wanted = op_named(op_name).name if op_name else None
+    wanted = op_argument(op_name)
     rungs = catalog.find_all(names, wanted)
     op = op_named(wanted or (rungs[0].op if rungs else DEFAULT_OP))
     for rung in rungs:
@@ -176,40 +199,23 @@ def rungs_and_op(names: Sequence[str], op_name: str | None) -> tuple[list[Rung],
     return rungs, op
 
 
-def requests(args: Arguments, op: Op[Any], host: Machine) -> list[tuple[Shape, Options]]:
+def requests(args: Arguments, op: Op[Any], host: Machine) -> list[Request]:
     common = problem_options(args, op)
-    found: list[tuple[Shape, Options]] = [(parse_shape(text, op), {}) for text in args.sizes]
+    found = [Request(parse_shape(text, op), {}) for text in args.sizes]
     if args.suite:
         if args.suite.lower() not in op.bench_suites:
             raise unknown("suite", args.suite, op.bench_suites)
-        found += [(each.shape, each.options) for each in op.suite(args.suite.lower(), PRECISIONS["f32"], ())]
+        found += [Request(each.shape, each.options) for each in op.suite(args.suite.lower(), PRECISIONS["f32"], ())]
     if args.shapes:
         found += read_shapes(args.shapes, op)
     if not found:
         kind = "gpu" if host.has_real_gpu else "software"
-        found = [(parse_shape(text, op), {}) for text in op.default_sizes[kind]]
+        found = [Request(parse_shape(text, op), {}) for text in op.default_sizes[kind]]
         common = {**op.default_options.get(kind, {}), **common}
-    problems = (op.problem(shape, PRECISIONS["f32"], **{**common, **own}) for shape, own in found)
-    return [(each.shape, each.options) for each in dict.fromkeys(problems)]
-
-
-def _path_or_name(rung: Rung) -> str:
-    return str(rung.path.absolute()) if rung.path and not rung.step else rung.name
-
-
-def _command(args: Arguments, words: list[str], given: Mapping[str, int]) -> str:
-    words += [f"--set={name}={value:d}" for name, value in given.items()]
-    words += [f"{_flag(name)}={getattr(args, name)}" for name in ("device", "threads") if getattr(args, name)]
-    return shlex.join(["python", "-m", *words])
-
-
-def repeat_command(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
-    """The `run` command for a row's problem, on the same data."""
-    name = row.picked or _path_or_name(rung)
-    words = ["harness.run", name, *map(str, row.shape), "-v", "--dtype", row.dtype, "--untuned"]
-    words += [_flag(name) if value is True else f"{_flag(name)}={value}" for name, value in row.options.items()]
-    return _command(args, words, row.parameters if row.picked else given)
-
-
-def repeat_sanitizer(args: Arguments, rung: Rung, row: Row, given: Mapping[str, int]) -> str:
-    return _command(args, ["harness.check", _path_or_name(rung), "--suite", "sanitizer", "--dtype", row.dtype], given)
+    if args.dtype and any(each.dtype and each.dtype != precisions_named(args.dtype)[0].name for each in found):
+        logging.getLogger("harness").warning("--dtype %s overrides the types in %s", args.dtype, args.shapes)
+    distinct: dict[tuple[Problem, str | None], Request] = {}
+    for shape, own, dtype in found:
+        given, kind_of = {**common, **own}, args.dtype or dtype
+        distinct.setdefault((op.problem(shape, PRECISIONS["f32"], **given), kind_of), Request(shape, given, kind_of))
+    return list(distinct.values())

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
+from harness.measure.diagnosis import failure
 from harness.results.rows import Row
 from harness.results.summary import UNITS, Share, cpu_speedups, grouped, metric_of, roof, shares, speed
 from harness.system.text import duration, printable, rate, short_name
@@ -120,10 +121,7 @@ def print_reasons(rows: Sequence[Row]) -> None:
 
 
 def print_failure(row: Row, details: str, command: str) -> None:
-    say(f"{row.rung} {row.problem} {row.dtype}: {row.status}: {row.reason}")
-    if details:
-        say("\n".join(f"  {line}" for line in details.splitlines()))
-    say(f"  repeat with: {command}")
+    say(failure(row, details, command))
 
 
 def print_listing(entries: Sequence[dict[str, Any]]) -> None:
@@ -142,6 +140,13 @@ def print_listing(entries: Sequence[dict[str, Any]]) -> None:
 
 def exit_status(rows: Iterable[Row]) -> int:
     return int(any(row.status in ("wrong", "error") for row in rows))
+
+
+def strict_status(is_strict: bool, gaps: Sequence[str]) -> int:
+    """Under --strict, anything that was not done fails the command."""
+    for gap in dict.fromkeys(gaps) if is_strict else ():
+        print(printable(f"--strict: {gap}"), file=sys.stderr)
+    return int(is_strict and bool(gaps))
 
 
 def print_left_out(rows: Sequence[Row], reason: str) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
+from harness.checking.sanitizer.shaders import source_of
 from harness.errors import BadInput, KernelFailure, Unavailable
 from harness.explaining.limits import Limit, Occupancy, likely_limit, occupancy_of
 from harness.explaining.traffic import Traffic, traffic_of
@@ -19,6 +20,7 @@ from harness.rungs.rung import Rung
 from harness.runtime.vulkan.info import NVIDIA
 from harness.runtime.vulkan.job import driver_statistics
 from harness.runtime.vulkan.launch import Launch
+from harness.simulator.listing import file_of
 from harness.simulator.trace import Fault
 from harness.system.worker import WORKER, watched
 
@@ -42,12 +44,12 @@ class Explanation:
         return self.plan.problem.flops / moved if (moved := self.traffic.bytes_moved(memory, self.model)) else None
 
     def lines(self) -> list[dict[str, Any]]:
-        source = self.rung.source.split("\n")
         return [
             {
                 "pass": site.pass_number,
-                "line": site.line,
-                "source": "".join(source[site.line - 1 : site.line]).strip(),
+                "line": int(site.line),
+                "file": PurePath(file_of(site.line)).name,  # empty for the shader's own
+                "source": source_of(self.rung, self.plan, site.line)[1],
                 "memory": site.memory,
                 "variable": site.variable,
                 "access": site.kind,

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.errors import LadderError
 from harness.explaining.traffic import traffic_of
 from harness.explaining.transactions import Model
-from harness.ops import op_named
+from harness.ops import op_for
 from harness.planning.machine import Machine
 from harness.planning.plan import Plan
 from harness.planning.variants import SLICES
@@ -21,7 +21,7 @@ from harness.system.files import source_digest
 
 
 def _plan_of(row: Row, rung: Rung, machine: Machine) -> Plan:
-    problem = op_named(row.op).create(row.shape, rung.precision(row.dtype), row.options)
+    problem = op_for(rung).create(row.shape, rung.precision(row.dtype), row.options)
     return machine.plan(
         rung, problem, {k: v for k, v in row.parameters.items() if k == SLICES or k not in rung.header.pushed}
     )

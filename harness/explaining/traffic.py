@@ -14,7 +14,7 @@ from harness.checking.sanitizer.shaders import simulated
 from harness.errors import Unavailable
 from harness.explaining import transactions
 from harness.explaining.transactions import Counts, Model, Site
-from harness.ops import op_named
+from harness.ops import op_of
 from harness.planning.machine import Machine
 from harness.planning.plan import Plan
 from harness.planning.variants import SLICES
@@ -53,7 +53,7 @@ def _sampled(rung: Rung, plan: Plan, model: Model) -> tuple[dict[Site, Array], b
 def _shortened(rung: Rung, plan: Plan, machine: Machine) -> tuple[Plan, Plan, int] | None:
     """Two plans that differ from this one only in a shorter sum, and how many such steps lead from the first to it."""
     problem = plan.problem
-    if (axis := op_named(problem.op).sum_axis(problem)) is None:
+    if (axis := op_of(problem).sum_axis(problem)) is None:
         return None
     depth, slices = problem.shape[axis], plan.parameters.get(SLICES, 1)
     settings = {**plan.settings, SLICES: slices} if SLICES in plan.parameters else plan.settings

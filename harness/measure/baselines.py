@@ -60,7 +60,7 @@ def with_baselines(
     """The chosen rungs, then what they stand beside: CPU rungs if one is a shader, and peers in every type in use."""
     entries = [(rung, dtype) for rung in rungs if rung.kind != "peer"]
     named = {rung.name for rung in rungs}
-    others = catalog.shipped(rungs[0].op) if rungs else ()
+    others = catalog.shipped(rungs[0].op) if rungs and not rungs[0].op_file else ()
     on_gpu = any(rung.kind == "gpu" for rung in rungs)
     if on_gpu and not only:
         cpu = (each for each in others if each.kind == "cpu" and each.name not in named)

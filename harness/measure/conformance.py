@@ -2,15 +2,15 @@
 
 import collections
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.checking import guards
-from harness.checking.suites import suite_for
+from harness.checking.suites import Fitter
 from harness.errors import Unavailable
 from harness.measure import predict
 from harness.measure.entries import Entry, Result, blank_row, row_for
 from harness.measure.isolated import verified
-from harness.ops import op_named
+from harness.ops import op_for
 from harness.ops.problem import Problem
 from harness.planning.machine import Machine
 from harness.rungs.header import Settings
@@ -28,6 +28,9 @@ class Report:
     passed: int = 0
     refused: dict[str, int] = field(default_factory=dict)  # reason -> cases
     finding: Finding | None = None  # of the sanitizer
+    cases: int = 0  # in the whole suite
+    claimed: int = 0  # that were left once it was fitted to the rung
+    is_fitted: bool = False
 
 
 def _checked(rung: Rung, problem: Problem, machine: Machine, settings: Settings, timeout: float | None) -> Result:
@@ -64,7 +67,7 @@ def check(
             if passed == 1 or shown is None or (result.row.error or 0) > (shown.row.error or 0):
                 shown = result
     if shown is None:
-        raise Unavailable(f"the suite {suite} has no case for this type")
+        raise Unavailable(f"the suite {suite} has no case for this type, and for what the rung claims")
     return Report(suite, shown, passed, dict(refused))
 
 
@@ -81,10 +84,13 @@ def check_suite(
     precision = rung.types[0]
     try:
         precision = rung.precision(dtype)
-        return check(
-            rung, select(suite_for(rung, suite, precision, machine, settings)), suite, machine, settings, timeout
-        )
+        fitter = Fitter(rung, precision, machine, settings)
+        whole = fitter.whole(op_for(rung).suites[suite])
+        claimed = fitter.fitted(whole)
+        report = check(rung, select(claimed), suite, machine, settings, timeout)
+        is_fitted = [(x.shape, x.options) for x in claimed] != [(x.shape, x.options) for x in whole]
+        return replace(report, cases=len(whole), claimed=len(claimed), is_fitted=is_fitted)
     except Unavailable as error:
-        op = op_named(rung.op)
+        op = op_for(rung)
         problem = op.problem(op.shape_of_size(op.typical_size), precision)
         return Report(suite, Result(blank_row(rung, problem, machine.home(rung), reason=str(error))))

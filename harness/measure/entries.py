@@ -4,12 +4,13 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.checking import case
 from harness.checking.case import Verdict
 from harness.errors import KernelFailure, Unavailable
 from harness.measure import timing
-from harness.ops import definition_digest
+from harness.ops import definition_digest, op_for
 from harness.ops.problem import Problem
 from harness.planning.plan import Plan
 from harness.results import store
@@ -40,6 +41,13 @@ class Result:
     details: str = ""  # the map of a wrong output
 
 
+def _about_own_op(rung: Rung, problem: Problem) -> dict[str, Any]:
+    """What a reader of the row cannot look up."""
+    if not rung.op_file:
+        return {}
+    return {"axes": problem.axes, "metric": "gbps" if op_for(rung).is_bandwidth(problem.options) else "gflops"}
+
+
 def blank_row(rung: Rung, problem: Problem, device: Device, reason: str = "") -> Row:
     return Row(
         rung.name,
@@ -51,12 +59,13 @@ def blank_row(rung: Rung, problem: Problem, device: Device, reason: str = "") ->
         reason,
         kind=rung.kind,
         step=rung.step,
-        sum_dtype=problem.precision.sum,
+        sum_dtype=problem.sums,
         options=problem.options,
         device_kind=device.kind,
         driver=device.driver,
         threads=device.threads,
-        source=rung.fingerprint if rung.source else "",
+        source=rung.fingerprint if rung.source or rung.spirv else "",
+        **_about_own_op(rung, problem),
         time=store.now(),
     )
 
@@ -76,8 +85,9 @@ def planned_row(rung: Rung, plan: Plan, cold: bool = False) -> Row:
         problem.shape,
         problem.precision.name,
         sorted(problem.options.items()),
+        problem.storage,
     )
-    checker = definition_digest(problem.op), source_digest(Path(case.__file__).parent)
+    checker = definition_digest(problem), source_digest(Path(case.__file__).parent)
     variables = variables_starting(CPU_VARIABLES if plan.device.kind == "cpu" else GPU_VARIABLES)
     key = digest(what, dataclasses.astuple(plan.device), variables, checker, timing.PROTOCOL, cold)
     return dataclasses.replace(row_for(rung, plan), cold=cold, key=key)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.errors import KernelFailure, Unavailable
+from harness.errors import BadInput, KernelFailure, Unavailable
 from harness.measure.isolated import verified
 from harness.measure.sweep import Sweep
-from harness.ops import interface_of
 from harness.ops.problem import Problem
 from harness.planning.machine import Machine
 from harness.rungs.header import Settings
@@ -23,13 +22,15 @@ def verified_manifest(
     rung: Rung, problem: Problem, settings: Settings, machine: Machine, tunings: Sequence[Path]
 ) -> tuple[bytes, dict[str, Any]]:
     """Runs the dispatch once first: nothing is exported unchecked."""
+    if rung.header.is_foreign or rung.op_file:
+        raise BadInput(f"{rung.name} has an interface of its own, which its header describes already")
     sweep = Sweep(machine=machine, tunings=tunings, patience=60)
     entry = sweep.require_admitted(sweep.task(rung, problem, settings))
     row, problem, launch = verified(entry).row, entry.plan.problem, entry.plan.launch
     if not row.ok:
         raise (Unavailable if row.status == "skipped" else KernelFailure)(f"{rung.name}: {row.status}: {row.reason}")
 
-    module = compile_shader(entry.plan.picked or rung, problem.precision, interface_of(problem).macros)
+    module = compile_shader(entry.plan.picked or rung, launch.defines)
     names = {number: name for name, number in module.constant_ids.items()}
     buffers = [
         {"binding": index, "bytes": x.nbytes, "pitch": x.pitch, "stride": x.stride, **dataclasses.asdict(x)}

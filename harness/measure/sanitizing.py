@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from harness.checking.sanitizer import c_rungs, shaders
-from harness.checking.suites import edges_of
+from harness.checking.suites import Fitter
 from harness.errors import Unavailable
 from harness.measure.conformance import Report
 from harness.measure.entries import Result, blank_row, row_for
-from harness.ops import op_named
+from harness.ops import op_for
 from harness.ops.problem import Problem
-from harness.planning.catalog import typical_plan
 from harness.planning.machine import Machine
 from harness.planning.model_gpu import Described
 from harness.planning.plan import Plan
@@ -46,8 +45,7 @@ def _cut_up(plans: Sequence[Plan]) -> list[Plan]:
 def _plans(
     rung: Rung, dtype: str | None, machine: Machine, settings: Settings, refuse: Callable[[str], None]
 ) -> Iterator[Plan]:
-    op, precision = op_named(rung.op), rung.precision(dtype)
-    edges = edges_of(rung, precision, machine, settings)
+    op, fitter = op_for(rung), Fitter(rung, rung.precision(dtype), machine, settings)
 
     def planned(problems: Iterable[Problem]) -> Iterator[Plan]:
         for problem in problems:
@@ -56,11 +54,11 @@ def _plans(
             except Unavailable as error:
                 refuse(str(error))
 
-    yield from planned(op.problems(op.sanitizer_cases or op.check_suites["edges"], precision, edges, rung.header.only))
+    yield from planned(fitter.cases(op.sanitizer_cases or op.check_suites["edges"]))
     if rung.kind == "cpu":  # large enough to be worth several threads
-        yield from planned(op.ragged_neighbours(typical_plan(rung, precision, machine, settings).problem))
+        yield from planned(fitter.fitted(op.ragged_neighbours(fitter.typical.problem)))
     elif op.deepening:
-        yield from _cut_up(list(planned(op.problems(op.deepening, precision, edges, rung.header.only))))
+        yield from _cut_up(list(planned(fitter.cases(op.deepening))))
 
 
 def _shader_trials(
@@ -98,9 +96,9 @@ def _c_trials(
             yield Trial(plan, functools.partial(c_rungs.first_finding, rung, plan, build, timeout))
 
 
-def _quoted(rung: Rung, lines: Iterable[int]) -> str:
-    source = rung.source.split("\n")
-    return "\n".join(f"{rung.path}:{n}: {source[n - 1].strip()}" for n in dict.fromkeys(lines) if 0 < n <= len(source))
+def _quoted(rung: Rung, plan: Plan, lines: Iterable[int]) -> str:
+    found = ((*shaders.source_of(rung, plan, line), int(line)) for line in dict.fromkeys(lines))
+    return "\n".join(f"{file}:{number}: {text}" for file, text, number in found if text)
 
 
 def sanitize(
@@ -112,7 +110,7 @@ def sanitize(
     timeout: float | None = None,
 ) -> Report:
     """Stops at the first finding. `watch` may see the trials go by."""
-    op, refused, passed = op_named(rung.op), collections.Counter[str](), 0
+    op, refused, passed = op_for(rung), collections.Counter[str](), 0
     row = blank_row(rung, op.problem(op.shape_of_size(op.typical_size), rung.types[0]), machine.home(rung))
     try:
         make = _shader_trials if rung.kind == "gpu" else functools.partial(_c_trials, timeout=timeout)
@@ -127,9 +125,7 @@ def sanitize(
                 row = row_for(rung, replace(plan, device=machine.home(rung)))
             if finding:
                 wrong = replace(row, status="wrong", reason=f"{finding.kind}: {finding.text}{where}")
-                return Report(
-                    SUITE, Result(wrong, _quoted(plan.picked or rung, finding.lines)), passed, dict(refused), finding
-                )
+                return Report(SUITE, Result(wrong, _quoted(rung, plan, finding.lines)), passed, dict(refused), finding)
             passed += 1
         if not passed or 2 * passed < len(trials):
             raise Unavailable(next(reversed(refused), "no case suits this type"))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.arrays.precision import Precision, precisions_named
 from harness.checking import guards
@@ -16,7 +16,7 @@ from harness.measure import predict, protocol, timing
 from harness.measure.baselines import SETTLING_SECONDS, Budget, Role
 from harness.measure.entries import Entry, Result, blank_row, failed, planned_row
 from harness.measure.isolated import INTERLEAVED_ROUNDS, measured
-from harness.ops import op_named
+from harness.ops import op_for
 from harness.ops.ceiling import CEILING
 from harness.ops.problem import Options, Problem, Shape
 from harness.planning import catalog
@@ -29,6 +29,12 @@ from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
 from harness.system.text import duration
 from harness.system.worker import WORKER
+
+
+class Request(NamedTuple):
+    shape: Shape
+    options: Options
+    dtype: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +87,7 @@ class Sweep:
     def tasks(
         self,
         entries: Sequence[tuple[Rung, str | None]],
-        requests: Sequence[tuple[Shape, Options]],
+        requests: Sequence[Request],
         settings: Settings,
         chosen: Sequence[Rung] = (),
         must_fit: bool = False,
@@ -91,9 +97,9 @@ class Sweep:
         `settings` and `must_fit` apply to the `chosen` rungs, and not to their baselines.
         """
         tasks = []
-        for shape, options in requests:
-            for rung, dtype in entries:
-                op, own = op_named(rung.op), settings if rung in chosen else {}
+        for shape, options, wanted in requests:
+            for rung, dtype in ((rung, wanted or dtype) for rung, dtype in entries):
+                op, own = op_for(rung), settings if rung in chosen else {}
                 precision: Precision = precisions_named(dtype)[0] if dtype else rung.types[0]
                 try:
                     precision = rung.precision(dtype)

@@ -1,4 +1,4 @@
-"""Each folder here holds one op, and names it OP."""
+"""Each folder here holds one op, and names it OP. A user's op is a file anywhere."""
 
 import functools
 import importlib
@@ -9,10 +9,13 @@ from typing import Any
 from harness.errors import unknown
 from harness.ops.op import Op
 from harness.ops.oracle import Oracle
+from harness.ops.own import own_op
+from harness.ops.own_problem import OwnProblem
 from harness.ops.problem import Problem
 from harness.rungs.header import DEFAULT_OP
+from harness.rungs.rung import Rung
 from harness.runtime.interface import Interface
-from harness.system.files import source_digest
+from harness.system.files import source_digest, user_path
 
 
 @functools.cache
@@ -22,21 +25,38 @@ def all_ops() -> dict[str, Op[Any]]:
     return {name: importlib.import_module(f"{__name__}.{name}").OP for name in names}
 
 
+def is_own(name: str) -> bool:
+    """Whether it is the path of a user's op. Nothing else ever causes Python to be imported."""
+    return name.lower().endswith(".py")
+
+
 def op_named(name: str) -> Op[Any]:
+    if is_own(name):
+        return own_op(user_path(name))
     if name.lower() not in all_ops():
         raise unknown("op", name, all_ops())
     return all_ops()[name.lower()]
 
 
+def op_for(rung: Rung) -> Op[Any]:
+    return own_op(rung.op_file) if rung.op_file else all_ops()[rung.op]
+
+
+def op_of(problem: Problem) -> Op[Any]:
+    return own_op(problem.file.path) if isinstance(problem, OwnProblem) else all_ops()[problem.op]
+
+
 def interface_of(problem: Problem) -> Interface:
-    return all_ops()[problem.op].interface(problem)
+    return op_of(problem).interface(problem)
 
 
 def oracle_of(problem: Problem) -> Oracle[Any]:
-    return all_ops()[problem.op].oracle(problem)
+    return op_of(problem).oracle(problem)
 
 
-def definition_digest(name: str) -> str:
+def definition_digest(problem: Problem) -> str:
     """Changes with the code that says what the op's right result is."""
     here = Path(__file__).parent
-    return source_digest(here / name, here / "oracle.py")
+    if isinstance(problem, OwnProblem):
+        return problem.file.digest + source_digest(here / "own_problem.py", here / "oracle.py")
+    return source_digest(here / problem.op, here / "oracle.py")

@@ -3,10 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import numbers
+import operator
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic
+
+import msgspec
 
 from harness.arrays.precision import Precision
 from harness.errors import BadInput, Unavailable, require_known
@@ -21,7 +26,7 @@ Suite = Callable[[Precision, Edges], Cases]
 
 
 def _ragged(problem: P) -> list[P]:
-    shapes = ((67, 45, 129, 3), (257, 131, 515, 2))
+    shapes = ((67, 45, 129, 3, 2, 2), (257, 131, 515, 2, 1, 1))
     return [dataclasses.replace(problem, shape=shape[: len(problem.shape)]) for shape in shapes]
 
 
@@ -42,6 +47,8 @@ class Op(Generic[P]):
     is_bandwidth: Callable[[Options], bool] = lambda options: False  # its speed is in bytes, and not operations
     ragged_neighbours: Callable[[P], list[P]] = _ragged  # small problems with the same options, that fit no tile
     on_device: Callable[[P, DeviceInfo], P] = lambda problem, device: problem  # fills in what the device decides
+    constraints: Sequence[str] = ()  # on its sizes and options, for every rung
+    file: Path | None = None  # that defines a user's own op
 
     @property
     def name(self) -> str:
@@ -53,15 +60,31 @@ class Op(Generic[P]):
 
     @functools.cached_property
     def option_defaults(self) -> dict[str, Any]:
-        return {each.name: each.default for each in dataclasses.fields(self.problem)[2:]}
+        return {each.name: each.default for each in self.problem.option_fields()}
 
     @functools.cached_property
     def option_types(self) -> dict[str, Any]:
         """For an option that may be None, its other type."""
-        return {x.name: next(iter(typing.get_args(x.type)), x.type) for x in dataclasses.fields(self.problem)[2:]}
+        return {x.name: next(iter(typing.get_args(x.type)), x.type) for x in self.problem.option_fields()}
 
     def shape_of_size(self, size: int) -> Shape:
         return self.expand_size(size) if self.expand_size else (size,) * len(self.axes)
+
+    def sizes_from(self, shape: Any) -> Shape:
+        """From a program's argument: one size for every axis, or a sequence of them."""
+        if isinstance(shape, numbers.Integral):
+            return self.shape_of_size(int(shape))
+        return tuple(map(operator.index, shape))
+
+    def typed_options(self, options: Options) -> dict[str, Any]:
+        require_known(f"option of {self.name}", options, self.option_types)
+        typed = {}
+        for name, value in options.items():
+            try:
+                typed[name] = msgspec.convert(value, self.option_types[name])
+            except msgspec.ValidationError as error:
+                raise BadInput(f"{name}: {error}") from None
+        return typed
 
     def create(self, shape: Shape, precision: Precision, options: Options) -> P:
         """A problem from a user's request."""
@@ -75,13 +98,14 @@ class Op(Generic[P]):
         problem.validate()
         return problem
 
-    def suite(self, name: str, precision: Precision, edges: Edges, only: Options | None = None) -> list[P]:
-        return self.problems({**self.check_suites, **self.bench_suites}[name], precision, edges, only)
-
-    def problems(self, suite: Suite, precision: Precision, edges: Edges, only: Options | None = None) -> list[P]:
-        """Without the cases that this type cannot take. `only` holds options that every case gets."""
+    def suite(self, name: str, precision: Precision, edges: Edges) -> list[P]:
+        """Without the cases that this type cannot take."""
         problems = []
-        for shape, options in suite(precision, edges):
+        for shape, options in self.suites[name](precision, edges):
             with contextlib.suppress(Unavailable):
-                problems.append(self.create(shape, precision, {**(only or {}), **options}))
+                problems.append(self.create(shape, precision, options))
         return problems
+
+    @property
+    def suites(self) -> dict[str, Suite]:
+        return {**self.check_suites, **self.bench_suites}

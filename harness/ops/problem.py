@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from harness.arrays.layout import Layout, ceil_div
 from harness.arrays.precision import Precision
+from harness.ops.storage import USUAL, Storage
 from harness.runtime.interface import Interface
 from harness.runtime.job import Output
 
@@ -29,7 +30,12 @@ class Problem(ABC):
 
     shape: Shape
     precision: Precision
+    storage: Storage = dataclasses.field(default=USUAL, kw_only=True)  # the rung's choice, and so no option
     max_groups: int = 0  # split the grid as if the device allowed only so many workgroups along an axis
+
+    @classmethod
+    def option_fields(cls) -> Sequence[dataclasses.Field[Any]]:
+        return dataclasses.fields(cls)[3:]
 
     @abstractmethod
     def validate(self) -> None:
@@ -65,12 +71,28 @@ class Problem(ABC):
 
     @functools.cached_property
     def layouts(self) -> tuple[Layout, ...]:
-        return self.lay_out()
+        return self.lay_out() if self.storage == USUAL else self.storage.applied(self.lay_out())
+
+    @property
+    def sums(self) -> str:
+        """The narrowest type that sums may be kept in."""
+        return self.storage.sums or self.precision.sum
+
+    @property
+    def is_judgeable(self) -> bool:
+        """A right kernel's result is finite, and within the limit."""
+        return True
+
+    @property
+    def option_values(self) -> dict[str, float]:
+        """The options that an expression can use."""
+        values = ((each.name, getattr(self, each.name)) for each in self.option_fields())
+        return {name: value for name, value in values if isinstance(value, int | float)}
 
     @property
     def options(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        values = ((each, getattr(self, each.name)) for each in dataclasses.fields(self)[2:])
+        values = ((each, getattr(self, each.name)) for each in self.option_fields())
         return {each.name: value for each, value in values if value != each.default}
 
     @property
@@ -91,6 +113,14 @@ def output_of(problem: Problem) -> Output:
 def interface_for(problem: Problem, bindings: int, sizes: Mapping[str, int] | None = None, **details: Any) -> Interface:
     """Fills in what is the same for every op. A header may use the axes by name, and `sizes` besides."""
     names = {**dict(zip(problem.axes, problem.shape, strict=True)), **(sizes or {})}
+    details["options"] = problem.option_values | details.get("options", {})
     return Interface(
-        problem.op, problem.precision, problem.layouts, bindings, names, max_groups=problem.max_groups, **details
+        problem.op,
+        problem.precision,
+        problem.layouts,
+        max(bindings, len(problem.layouts)),
+        names,
+        problem.output,
+        max_groups=problem.max_groups,
+        **details,
     )

@@ -4,19 +4,24 @@ import dataclasses
 import functools
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from harness.arrays.precision import Precision
-from harness.errors import BadInput, Unavailable, require_known, unknown
-from harness.ops import all_ops, op_named
+from harness.arrays.precision import FLOATS, Precision
+from harness.errors import BadInput, Unavailable, unknown
+from harness.ops import all_ops, is_own, op_for, op_named
+from harness.ops.op import Op
 from harness.ops.problem import Options, Problem, Shape
 from harness.peers import all_peers
+from harness.planning.claims import Claims
 from harness.planning.machine import Machine
 from harness.planning.plan import Plan
+from harness.rungs.expressions import Unmet
 from harness.rungs.header import AUTO, DEFAULT_OP, Header, Settings
 from harness.rungs.rung import KINDS, Rung, load_rung, qualified, shipped_files
 from harness.system.files import user_path
+from harness.system.text import printable
 
 
 def _plain(name: str) -> str:
@@ -41,8 +46,40 @@ def _auto(op: str) -> Rung:
     return Rung(qualified(op, AUTO), "gpu", Header("Whichever shader suits the problem", op, tuple(types)))
 
 
+def is_shipped(text: str, op: str | None = None) -> bool:
+    """A name means the shipped rung, even if a folder has it too."""
+    names = {_plain(name) for name in (*shipped_files(), *all_peers(), AUTO)}
+    return bool(names & {_plain(text), _plain(qualified(op or DEFAULT_OP, text))})
+
+
+def _of_own_op(rung: Rung, op: Op[Any]) -> Rung:
+    """If the header names no types, the op's first input says which it is."""
+    rung = dataclasses.replace(rung, op_file=op.file)
+    typical = Claims(rung, {}).nearest(op.problem(op.shape_of_size(op.typical_size), rung.types[0]))
+    if typical and rung.header.types == Header().types and (first := typical.layouts[0].element) in FLOATS:
+        return dataclasses.replace(rung, header=msgspec.structs.replace(rung.header, types=(first,)))
+    return rung
+
+
+def _users_file(text: str, own: Op[Any] | None) -> Rung:
+    rung = load_rung(user_path(text), taken=all_peers())
+    if own and rung.op != own.name:
+        raise BadInput(f'{rung.path}: computes {rung.op}, not {own.name}; its header needs op = "{own.name}"')
+    if not own and rung.op not in all_ops():
+        hint = f"for an op of your own, give its file, as in --op {printable(rung.op)}.py"
+        raise BadInput(f"{rung.path}: {unknown('op', rung.op, all_ops())}; {hint}".replace("?;", "?"))
+    try:
+        only = (own or op_for(rung)).typed_options(rung.header.only)
+    except BadInput as error:
+        raise BadInput(f"{rung.path}: only.{error}".replace("only.unknown", "unknown")) from None
+    rung = dataclasses.replace(rung, header=msgspec.structs.replace(rung.header, only=only))
+    return _of_own_op(rung, own) if own else rung
+
+
 def find(text: str, op: str | None = None) -> Rung:
-    """By name, looked for in `op` first, or by the path of a user's file."""
+    """By name, looked for in `op` first, or by the path of a user's file. `op` may be the path of the user's op."""
+    if op and is_own(op):
+        return _users_file(text, op_named(op))
     if Path(text).suffix.lower() not in KINDS:
         prefix, _, last = _plain(text).rpartition("/")
         if last == AUTO:
@@ -58,16 +95,7 @@ def find(text: str, op: str | None = None) -> Rung:
             return next(rung for rung in shipped(files[name].parent.name) if rung.name == name)
         if not user_path(text).is_file():
             raise unknown("rung", text, [*names.values(), AUTO])
-    rung = load_rung(user_path(text), taken=all_peers())
-    require_known("op", [rung.op], all_ops(), origin=rung.path)
-    kinds = op_named(rung.op).option_types
-    require_known(f"option of {rung.op}", rung.header.only, kinds, origin=rung.path)
-    for name, value in rung.header.only.items():
-        try:
-            msgspec.convert(value, kinds[name])
-        except msgspec.ValidationError as error:
-            raise BadInput(f"{rung.path}: only.{name}: {error}") from None
-    return rung
+    return _users_file(text, None)
 
 
 def unasked(op: str) -> list[Rung]:
@@ -89,13 +117,23 @@ def find_all(texts: Iterable[str], op: str | None = None) -> list[Rung]:
 
 def problem_for(rung: Rung, shape: Shape, precision: Precision, options: Options) -> Problem:
     """With the options that the rung's header insists on, unless others are given."""
-    problem: Problem = op_named(rung.op).create(shape, precision, {**rung.header.only, **options})
+    problem: Problem = op_for(rung).create(shape, precision, {**rung.header.only, **options})
     return problem
 
 
 def typical_plan(rung: Rung, precision: Precision, machine: Machine, settings: Settings | None = None) -> Plan:
-    op = op_named(rung.op)
-    return machine.plan(rung, problem_for(rung, op.shape_of_size(op.typical_size), precision, {}), settings)
+    """Of a middling problem, or of the nearest one that the rung claims."""
+    op = op_for(rung)
+    problem: Problem = op.problem(op.shape_of_size(op.typical_size), precision, **rung.header.only)
+    names: dict[str, float] = {}
+    for _ in range(2):  # the op's constraints may fail first, and then the rung's
+        try:
+            problem.validate()
+            return machine.plan(rung, problem, settings)
+        except Unmet as error:
+            names |= error.names
+            problem = Claims(rung, names).nearest(problem) or problem
+    return machine.plan(rung, problem, settings)
 
 
 def why_unavailable(rung: Rung, machine: Machine, dtype: str | None = None) -> str:

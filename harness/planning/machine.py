@@ -11,9 +11,10 @@ from typing import Any
 
 from harness import peers
 from harness.arrays.layout import MAX_BUFFER_BYTES
-from harness.errors import BadInput, TooLarge, Unavailable
-from harness.ops import interface_of, op_named
+from harness.errors import BadInput, TooLarge, Unavailable, require_known
+from harness.ops import interface_of, op_for
 from harness.ops.problem import Problem
+from harness.ops.storage import Storage
 from harness.planning import tunings
 from harness.planning.plan import Library, Plan
 from harness.rungs.c_compiler import compiler
@@ -27,6 +28,7 @@ from harness.runtime.vulkan.discovery import select_device
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.job import Schedule
 from harness.runtime.vulkan.planner import plan_launch
+from harness.runtime.vulkan.wiring import OPTIONAL
 from harness.system.files import digest, source_digest
 from harness.system.host import cores, openmp_threads
 from harness.system.text import byte_size
@@ -100,12 +102,15 @@ class Machine:
         """Raises Unavailable with the reason, or BadInput for a fault in the rung's file or the settings."""
         if rung.is_auto:
             return self.tuned_plan(rung, problem, settings or {}, tunings.FOLDERS)
+        problem = stored_for(rung, problem)
         require_addressable(problem)
         for name, value in rung.header.only.items():
             if getattr(problem, name) != value:
                 raise Unavailable(f"takes only {name} = {value}")
+        if rung.header.is_foreign and getattr(problem, "shared_b", False) and not _hears_of_sharing(rung):
+            raise Unavailable("is not told strideB or shared_b, so it cannot take a shared B")
         if rung.kind == "gpu":
-            return self._shader_plan(rung, op_named(rung.op).on_device(problem, self.gpu), settings or {})
+            return self._shader_plan(rung, op_for(rung).on_device(problem, self.gpu), settings or {})
         if rung.kind == "cpu":
             return self._c_plan(rung, problem, settings or {})
         if settings:
@@ -131,6 +136,27 @@ class Machine:
         )
 
 
+def _hears_of_sharing(rung: Rung) -> bool:
+    header = rung.header
+    has_own_sizes = header.push is not None or bool(header.uniforms)
+    return not has_own_sizes or bool({"strideB", "shared_b", "BATCH_B"} & {*header.mentions, *header.only})
+
+
+def stored_for(rung: Rung, problem: Problem) -> Problem:
+    """With its operands as the rung's header wants them."""
+    if (storage := Storage.of(rung.header)) == problem.storage:
+        return problem
+    stored = dataclasses.replace(problem, storage=storage)
+    stored.validate()
+    try:
+        names = [each.name for each in stored.layouts]
+        given = [*rung.header.operands, *([] if isinstance(rung.header.order, str) else rung.header.order)]
+        require_known("operand", given, [*names, *OPTIONAL])
+    except BadInput as error:
+        raise BadInput(f"{rung.path}: {error}") from None
+    return stored
+
+
 def require_addressable(problem: Problem) -> None:
     for layout in problem.layouts:
         if layout.nbytes > MAX_BUFFER_BYTES:
@@ -142,6 +168,10 @@ def require_addressable(problem: Problem) -> None:
 def _tiles(names: Mapping[str, int], problem: Problem) -> list[list[int]]:
     """By the naming convention: BM, WM, TM and CM are blocks along M, and TILE is one along every axis."""
     return [
-        [names[name] for name in (*(level + axis for level in "BWTC"), "TILE") if 0 < names.get(name, 0) <= MAX_TILE]
+        [
+            int(names[name])
+            for name in (*(level + axis for level in "BWTC"), "TILE")
+            if 0 < names.get(name, 0) <= MAX_TILE
+        ]
         for axis in problem.axes
     ]

@@ -10,8 +10,7 @@ from harness.ops.gemm.problem import Gemm
 from harness.planning.costs import Tile
 from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
-from harness.rungs.shaders import compile_shader
-from harness.runtime.vulkan.launch import parameter_names, scope_with
+from harness.runtime.vulkan.constants import Constants
 
 SLICES = "SLICES"  # the pushed parameter of a rung that can cut K
 WAVES = (0.25, 0.5, 1, 2, 3, 4, 6, 8)  # workgroups for each core, that slices of K may be chosen to give
@@ -33,11 +32,10 @@ class Variant:
 
     def tile(self, problem: Gemm) -> Tile:
         """Raises Unavailable if the rung lacks one of the problem's options, or has lost one of the parameters."""
-        interface = interface_of(problem)
-        module = compile_shader(self.rung, problem.precision, interface.macros)
-        if lost := self.parameters.keys() - parameter_names(self.rung, module, interface):
+        constants = Constants(self.rung, interface_of(problem), self.parameters, None)
+        if lost := self.parameters.keys() - constants.settable:
             raise Unavailable(f"has no parameter {min(lost)}")
-        return Tile(*map(scope_with(self.rung, module, interface, self.parameters), (*self.rung.header.tile, "BK")))
+        return Tile(*map(constants.scope(), (*self.rung.header.tile, "BK")))
 
 
 def _starves(problem: Gemm, tile: Tile, slices: int, cores: int) -> bool:

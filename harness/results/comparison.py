@@ -10,6 +10,8 @@ from harness.results.store import read_rows
 from harness.results.summary import grouped, identity, newest
 from harness.system.text import slug
 
+CLEAR_NOISE = 0.1  # with more, a difference inside the noise may still be one that matters
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -33,7 +35,7 @@ class Pair:
         if self.slowdown is None:
             return self.old.status if self.new.ok else self.new.status
         if max(1 + self.slowdown, 1 / (1 + self.slowdown)) <= 1 + self.noise:
-            return "tie"
+            return "tie" if self.noise <= CLEAR_NOISE else "inconclusive"
         return "slower" if self.slowdown > 0 else "faster"
 
     def regressed(self, allowed: float) -> bool:
@@ -59,8 +61,8 @@ def stored_side(text: str, results: Path) -> list[Row] | None:
     return read_rows(folders[0]) if folders else None
 
 
-def stored_pairs(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[Pair], int]:
-    """Rows that measure the same thing, and how many old ones have no partner."""
+def stored_pairs(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[Pair], list[Row]]:
+    """Rows that measure the same thing, and the old ones that have no partner."""
     latest = newest(old)
     before = grouped(latest, identity)
     pairs = []
@@ -70,4 +72,5 @@ def stored_pairs(old: Sequence[Row], new: Sequence[Row]) -> tuple[list[Pair], in
         pairs += [Pair(each, row) for each in same_place or alike]
     if not pairs:
         raise BadInput("the two sides share no rung, type and problem")
-    return pairs, len(latest) - len({id(pair.old) for pair in pairs})
+    matched = {id(pair.old) for pair in pairs}
+    return pairs, [row for row in latest if id(row) not in matched]

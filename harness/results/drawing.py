@@ -67,7 +67,7 @@ def problem_axis(axes: "Axes", problems: dict[str, Row]) -> None:
     cubes = all(map(str.isdigit, labels))
     slanted = not cubes or len(labels) > 7
     axes.set_xticks(range(len(labels)), labels, rotation=40 if slanted else 0, ha="right" if slanted else "center")
-    names = " x ".join(all_ops()[rows[0].op].axes) if rows[0].op in all_ops() else "shape"
+    names = " x ".join(rows[0].axes or (all_ops()[rows[0].op].axes if rows[0].op in all_ops() else ["shape"]))
     axes.set_xlabel(("size (elements along each axis)" if cubes else names) + problem_label((), common_options(rows)))
     axes.set_yscale("log")
     axes.grid(alpha=0.3)

@@ -21,9 +21,10 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def _flat(row: Row, record: dict[str, Any]) -> dict[str, Any]:
     """Plain cells only: the shape as text and as one column an axis, and one column an option."""
-    op = all_ops().get(row.op)
-    sizes = dict(zip((axis.lower() for axis in op.axes), row.shape, strict=False)) if op else {}
-    options: dict[str, Any] = (op.option_defaults if op else {}) | record.pop("options")
+    op = None if record.pop("axes") else all_ops().get(row.op)
+    sizes = dict(zip((axis.lower() for axis in (op.axes if op else row.axes)), row.shape, strict=False))
+    given = record.pop("options")  # a user's op may name one like a field
+    options = (op.option_defaults if op else {}) | {f"option_{x}" if x in record else x: given[x] for x in given}
     for name in ("parameters", "resources", "extras"):
         record[name] = "; ".join(f"{key}={value}" for key, value in record[name].items())
     return record | {"shape": "x".join(map(str, row.shape))} | sizes | options

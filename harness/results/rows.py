@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -44,7 +44,7 @@ class Row:
     step: int = 0
     sum_dtype: str = ""
     options: Mapping[str, bool | int | Figure | str] = field(default_factory=dict)
-    parameters: Mapping[str, int | bool] = field(default_factory=dict)
+    parameters: Mapping[str, int | bool | Figure] = field(default_factory=dict)
     tuned: bool = False
     picked: str = ""  # the rung that "auto" stood for
     resources: Mapping[str, int | str] = field(default_factory=dict)
@@ -59,7 +59,13 @@ class Row:
     measured_in: str = ""
     label: str = ""
     time: str = ""
+    axes: tuple[str, ...] = ()  # this and the next only for a user's own op
+    metric: Literal["", "gflops", "gbps"] = ""
     format: int = FORMAT
+
+    def __getitem__(self, name: str) -> Any:
+        """A field, as in the JSON."""
+        return self.as_dict()[name]
 
     @property
     def title(self) -> str:

@@ -13,7 +13,7 @@ UNITS = {"gflops": "GFLOP/s", "gbps": "GB/s"}
 
 def metric_of(row: Row) -> str:
     op = all_ops().get(row.op)
-    return "gbps" if op and op.is_bandwidth(row.options) else "gflops"
+    return row.metric or ("gbps" if op and op.is_bandwidth(row.options) else "gflops")
 
 
 def unit_of(row: Row) -> str:

@@ -1,34 +1,43 @@
-"""The TOML comment in which a rung declares what the compiler cannot tell."""
+"""The TOML in which a rung declares what the compiler cannot tell: a comment in its file, or a file beside it."""
 
+import functools
+import math
 import numbers
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from harness.arrays.precision import precisions_named
+from harness.arrays.precision import element_bytes, precisions_named
 from harness.errors import BadInput, unknown
 from harness.rungs import expressions
 from harness.system.text import printable
 
 MAX_HEADER_BYTES = 16 << 10
 MAX_PARAMETER = 1 << 20
+MAX_BINDINGS = 16
+EMBEDDED = re.compile(r"\$\{(.*?)\}")  # an expression inside a define
+MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, ]*\))?", re.ASCII)
 BLOCK = re.compile(r"/\*[ \t]*toml[ \t]*\n(.*?)\*/", re.DOTALL | re.IGNORECASE)
 
 DEFAULT_OP = "gemm"
 AUTO = "auto"  # a name that stands for whichever rung suits the problem
 
-Settings = Mapping[str, int]
-Parameter = Annotated[int, msgspec.Meta(ge=0, le=MAX_PARAMETER)] | bool
+Settings = Mapping[str, Any]  # whole numbers, but for a constant that is a float
+Parameter = Annotated[int, msgspec.Meta(ge=0, le=MAX_PARAMETER)] | bool | float
 Expression = str | int | bool
+Value = Expression | float
+Members = tuple[Value | tuple[Value, ...], ...]
+Order = Literal["rows", "columns"]
+Slot = Annotated[int, msgspec.Meta(ge=0, lt=MAX_BINDINGS)]
 Some = msgspec.Meta(min_length=1, max_length=256)
 Axes = Annotated[tuple[Expression, ...], msgspec.Meta(min_length=1, max_length=3)]
 
 
-class Header(msgspec.Struct, frozen=True):
+class Header(msgspec.Struct, frozen=True, dict=True):
     """docs/rungs.md explains each key."""
 
     summary: str = ""
@@ -42,7 +51,7 @@ class Header(msgspec.Struct, frozen=True):
     scratch: Expression = 0
     depth: Expression | None = None
     constraints: tuple[Expression, ...] = ()
-    constants: Mapping[str, Expression] = {}
+    constants: Mapping[str, Value] = {}
     pushed: Mapping[str, Expression] = {}
     packs_b: tuple[Expression, ...] = ()
     variants: tuple[Mapping[str, Parameter], ...] = ()
@@ -50,22 +59,67 @@ class Header(msgspec.Struct, frozen=True):
     needs: tuple[str, ...] = ()
     auto: Expression = False
     tune: Mapping[str, Annotated[tuple[Parameter, ...], Some]] = {}
+    parameters: Mapping[str, Parameter] = {}
+
+    # For a shader that was written for another engine; docs/own-shaders.md explains these.
+    source: str = ""
+    include: tuple[str, ...] = ()
+    defines: Mapping[str, Value] = {}
+    bindings: Mapping[str, Slot | tuple[Slot, ...]] = {}
+    push: Members | None = None
+    uniforms: Mapping[str, Members] = {}
+    order: Order | Mapping[str, Order] = "rows"
+    dense: bool = False
+    operands: Mapping[str, str] = {}
+    sums: str = ""
+
+    @property
+    def is_foreign(self) -> bool:
+        """It describes an interface other than the harness's own."""
+        return bool(self.source or self.bindings or self.uniforms) or self.push is not None
+
+    @functools.cached_property
+    def mentions(self) -> frozenset[str]:
+        """The names that its expressions use."""
+        texts = (text for key in EXPRESSION_KEYS for text in _expressions(key, getattr(self, key)))
+        return frozenset(name for text in texts for name in expressions.names_in(text))
+
+    @functools.cached_property
+    def whole_defines(self) -> dict[str, int]:
+        """The defines that are whole numbers, and so parameters."""
+        texts = {name: define_text(value) for name, value in self.defines.items() if name.isidentifier()}
+        return {name: int(text) for name, text in texts.items() if re.fullmatch(r"0|[1-9][0-9]{0,5}", text)}
 
 
 KEYS = {each.name: each.type for each in msgspec.structs.fields(Header)}
 EXPRESSION_KEYS = (
-    "workgroup",
-    "tile",
-    "grid",
-    "passes",
-    "scratch",
-    "depth",
-    "constraints",
-    "constants",
-    "pushed",
-    "packs_b",
-    "auto",
+    *("workgroup", "tile", "grid", "passes", "scratch", "depth", "constraints", "constants", "pushed", "packs_b"),
+    *("auto", "push", "uniforms", "defines"),
 )
+
+
+def flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from flattened(each)
+    elif value is not None:
+        yield value
+
+
+def _expressions(key: str, value: Any) -> list[str]:
+    texts = map(str, flattened(value))
+    return [each for text in texts for each in EMBEDDED.findall(text)] if key == "defines" else list(texts)
+
+
+def define_text(value: Value) -> str:
+    return str(int(value) if isinstance(value, bool) else value).strip()
+
+
+def number(value: Any) -> float:
+    """A parameter's value, before its type is known."""
+    if not isinstance(value, numbers.Real) or not -math.inf < float(value) < math.inf:
+        raise BadInput(f"a parameter is a whole number from 0 to {MAX_PARAMETER}, or else a float, not {value!r}")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def parameter(value: Any) -> int:
@@ -79,10 +133,20 @@ def _checked(key: str, given: Any) -> Any:
         raise unknown("header key", key, KEYS)
     value = msgspec.convert(given, KEYS[key])
     if key in EXPRESSION_KEYS:
-        for text in value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else [value]:
-            expressions.parse(str(text))
+        for text in _expressions(key, value):
+            expressions.parse(text)
     if key == "types":
         return tuple(precisions_named(name)[0].name for name in value)
+    if key == "sums":
+        return precisions_named(value)[0].a
+    if key == "operands":
+        return {name: precisions_named(kind)[0].a for name, kind in value.items()}
+    if key == "defines":
+        for name, text in value.items():
+            if not MACRO.fullmatch(name) or not define_text(text).isprintable():
+                raise BadInput(f"{name!r} needs the name of a macro, and a value on one line")
+    if key == "uniforms" and not all(name.isdecimal() for name in value):
+        raise BadInput("each key is the number of a binding")
     if key == "summary":
         return printable(value)
     return value.lower() if key == "op" else value
@@ -91,11 +155,17 @@ def _checked(key: str, given: Any) -> Any:
 def read_header(source: str, path: Path) -> Header:
     block = BLOCK.search(source)
     if block is None:
-        raise BadInput(f"{path}:1: no '/* toml ... */' header; `gemm-ladder new NAME` writes a file with one")
+        raise BadInput(
+            f"{path}:1: no '/* toml ... */' header; `gemm-ladder new NAME` writes a file with one, "
+            "and `gemm-ladder new --describe SHADER` drafts one for a shader that must stay as it is"
+        )
     line = source.count("\n", 0, block.start()) + 1
-    if len(block[1].encode()) > MAX_HEADER_BYTES:
+    return parse_header("\n" * line + block[1], path, line)  # so that lines count as in the file
+
+
+def parse_header(text: str, path: Path, line: int = 1) -> Header:
+    if len(text.lstrip("\n").encode()) > MAX_HEADER_BYTES:
         raise BadInput(f"{path}:{line}: the header is over the limit of {MAX_HEADER_BYTES >> 10} KiB")
-    text = "\n" * line + block[1]  # so that lines count as in the file
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -110,4 +180,6 @@ def read_header(source: str, path: Path) -> Header:
             at = re.search(rf"^[ \t\[]*{re.escape(key)}\b", text, re.MULTILINE)
             key_line = text.count("\n", 0, at.end()) + 1 if at else line
             raise BadInput(f"{path}:{key_line}: {key}: {error}") from None
+    if "types" not in values and (inputs := [x for name, x in values.get("operands", {}).items() if name in "AB"]):
+        values["types"] = (precisions_named(min(inputs, key=element_bytes))[0].name,)
     return Header(**values)

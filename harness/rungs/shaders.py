@@ -1,60 +1,124 @@
-"""GLSL to checked SPIR-V."""
+"""GLSL, or someone's SPIR-V, to checked SPIR-V."""
 
 import functools
 import re
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.arrays.precision import GLSL, Precision
 from harness.errors import BadInput, Unavailable
-from harness.rungs.rung import Rung
+from harness.rungs import includes
+from harness.rungs.expressions import Names, Scope
+from harness.rungs.header import BLOCK, EMBEDDED, define_text
+from harness.rungs.rung import SPIRV, Rung
 from harness.rungs.spirv import Module
 from harness.system.build import cached_product, run_tool
 from harness.system.toolchain import shader_tool
 
 TARGET = "vulkan1.3"
+OPEN_WORKGROUP = "\nlayout(local_size_x_id = 253, local_size_y_id = 254, local_size_z_id = 255) in;\n"
+
+MAGIC, HEADER_WORDS, ENTRY_POINT, COMPUTE = b"\x03\x02\x23\x07", 5, 15, 5  # from the SPIR-V specification
+STAGES = ("vertex", "tessellation control", "tessellation evaluation", "geometry", "fragment", "compute", "kernel")
+
+Defines = tuple[str, ...]  # each is NAME or NAME=VALUE
 
 
-def _defines(precision: Precision, macros: Sequence[str]) -> tuple[str, ...]:
-    types = (f"INPUT={GLSL[precision.a]}", f"SUM={GLSL[precision.sum]}", f"DTYPE_{precision.name}")
-    return tuple(f"-D{each}" for each in (*types, *macros))
+def defines_for(rung: Rung, precision: Precision, macros: Sequence[str] = (), names: Names | None = None) -> Defines:
+    """The harness's own, unless they could only clash with a foreign shader's names, and then the header's."""
+    header, scope = rung.header, Scope(rung.path, names or {})
+    ours = (f"INPUT={GLSL[precision.a]}", f"SUM={GLSL[precision.sum]}", f"DTYPE_{precision.name}", *macros)
+    if header.source and len(header.types) == 1 and not BLOCK.search(rung.source):
+        ours = ()
+    theirs = {
+        name: EMBEDDED.sub(lambda found: str(scope.number(found[1])), define_text(value))
+        for name, value in header.defines.items()
+    }
+    theirs |= {name: str(scope(name)) for name in header.whole_defines if name in (names or {})}
+    kept = (each for each in ours if each.partition("=")[0] not in theirs)
+    return (*kept, *(f"{name}={text}" for name, text in theirs.items()))
 
 
-def compile_shader(rung: Rung, precision: Precision, macros: Sequence[str] = ()) -> Module:
-    """Each of `macros` is NAME or NAME=VALUE."""
-    return compile_source(rung.source, _defines(precision, macros), str(rung.path))
+def _with_one_main(code: bytes, origin: Path) -> bytes:
+    """With its entry point named "main", which WGSL's, say, need not be."""
+    if not code.startswith(MAGIC) or len(code) % 4:
+        raise BadInput(f"{origin}: not SPIR-V, or cut short")
+    words, at, entries = struct.unpack(f"<{len(code) // 4}I", code), HEADER_WORDS, []
+    while at < len(words):
+        length = words[at] >> 16
+        if not 0 < length <= len(words) - at:
+            raise BadInput(f"{origin}: invalid SPIR-V: it is damaged or cut short at word {at}")
+        if words[at] & 0xFFFF == ENTRY_POINT and length > 3:
+            entries.append((at, length))
+        at += length
+    if len(entries) != 1:
+        raise BadInput(f"{origin}: has {len(entries)} entry points; compile it with just one")
+    ((at, length),) = entries
+    if (stage := words[at + 1]) != COMPUTE:
+        kind = STAGES[stage] if stage < len(STAGES) else "mesh or ray"
+        raise BadInput(f"{origin}: is a {kind} shader; only compute shaders can be run")
+    name_words = code[4 * (at + 3) :].find(0) // 4 + 1
+    head = struct.pack("<3I8s", (length - name_words + 2) << 16 | ENTRY_POINT, *words[at + 1 : at + 3], b"main")
+    return code[: 4 * at] + head + code[4 * (at + 3 + name_words) :]
 
 
-def disassembly_with_lines(rung: Rung, precision: Precision, macros: Sequence[str] = ()) -> str:
-    folder = _compiled(rung.source, ("-g", *_defines(precision, macros)), str(rung.path))
-    return (folder / "shader.txt").read_text(errors="replace")
+def _from_spirv(rung: Rung) -> tuple[object, Callable[[Path], object]]:
+    if rung.header.defines or rung.header.include:
+        raise BadInput(f"{rung.path}: defines and include are for GLSL; {rung.source_path.name} is compiled already")
+    return rung.spirv, lambda code: code.write_bytes(_with_one_main(rung.spirv, rung.source_path))
 
 
-def _compiled(source: str, options: tuple[str, ...], origin: str) -> Path:
-    if include := re.search(r"^[ \t]*#[ \t]*include", source, re.MULTILINE):
-        line = source.count("\n", 0, include.start()) + 1
-        raise BadInput(f"{origin}:{line}: a rung is one standalone file, with no #include")
-    glslc = shader_tool("glslc")
-    flags = [f"--target-env={TARGET}", "-fshader-stage=compute", *options]
+def _from_glsl(rung: Rung, defines: Defines, with_lines: bool) -> tuple[object, Callable[[Path], object]]:
+    """What decides the result, and how to write it to a file."""
+    origin, source, glslc = rung.source_path, rung.source, shader_tool("glslc")
+    texts = (source, *rung.included.values())
+    if rung.header.workgroup and not any("local_size" in includes.without_comments(text) for text in texts):
+        source += OPEN_WORKGROUP  # some engines add the size themselves
+    flags = [f"--target-env={TARGET}", "-fshader-stage=compute", *(f"-D{each}" for each in defines)]
+    flags += [*(f"-I{folder}" for folder in rung.search_path), *(["-g"] if with_lines else [])]
+
+    def write(code: Path) -> None:
+        includes.require_no_cycle(origin, {**rung.included, origin.resolve(): source}, rung.search_path)
+        try:
+            run_tool([glslc, *flags, "-o", code.absolute(), "-"], origin, source, origin.parent)
+        except BadInput as error:
+            if missing := re.search(r"(.*?): '#include' : Cannot find.*name: (.*)", str(error)):
+                raise BadInput(f"{missing[1]}: cannot find {missing[2]}; name its folder under `include`") from None
+            if "extension not supported" in str(error):
+                kind = Unavailable if rung.step else BadInput
+                raise kind(f"{error}; the name is wrong, or glslc is too old for it") from None
+            raise
+
+    return (source, list(rung.included.items()), flags, glslc, glslc.stat().st_mtime_ns), write
+
+
+def _compiled(rung: Rung, defines: Defines, with_lines: bool) -> Path:
+    is_ready = rung.source_path.suffix.lower() == SPIRV
+    key, write = _from_spirv(rung) if is_ready else _from_glsl(rung, defines, with_lines)
+    layouts = ["--scalar-block-layout", "--workgroup-scalar-block-layout"] if rung.header.is_foreign else []
 
     def make(folder: Path) -> None:
-        code = folder / "shader.spv"
-        try:
-            run_tool([glslc, *flags, "-o", code, "-"], origin, source)
-        except BadInput as error:
-            if "extension not supported" in str(error):
-                raise Unavailable(f"glslc is too old for it, or the name is wrong: {error}") from None
-            raise
-        run_tool([shader_tool("spirv-val"), "--target-env", TARGET, code], origin)
-        run_tool([shader_tool("spirv-dis"), "--raw-id", code, "-o", folder / "shader.txt"], origin)
+        write(code := folder / "shader.spv")
+        run_tool([shader_tool("spirv-val"), "--target-env", TARGET, *layouts, code], rung.source_path)
+        run_tool([shader_tool("spirv-dis"), "--raw-id", code, "-o", folder / "shader.txt"], rung.source_path)
 
-    return cached_product("spirv", (source, flags, glslc, glslc.stat().st_mtime_ns), make)
+    return cached_product("spirv", (key, layouts), make)
 
 
 @functools.lru_cache(maxsize=128)
-def compile_source(source: str, defines: tuple[str, ...], origin: str) -> Module:
-    folder = _compiled(source, defines, origin)
+def _module(folder: Path, is_foreign: bool) -> Module:
+    return Module((folder / "shader.spv").read_bytes(), (folder / "shader.txt").read_text(errors="replace"), is_foreign)
+
+
+@functools.lru_cache(maxsize=256)
+def compile_shader(rung: Rung, defines: Defines) -> Module:
+    folder = _compiled(rung, defines, with_lines=False)
     try:
-        return Module((folder / "shader.spv").read_bytes(), (folder / "shader.txt").read_text())
+        return _module(folder, rung.header.is_foreign)
     except BadInput as error:
-        raise BadInput(f"{origin}: {error}") from None
+        raise BadInput(f"{rung.source_path}: {error}") from None
+
+
+def disassembly_with_lines(rung: Rung, defines: Defines) -> str:
+    return (_compiled(rung, defines, with_lines=True) / "shader.txt").read_text(errors="replace")

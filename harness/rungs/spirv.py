@@ -1,12 +1,17 @@
 """What a compiled shader declares, read from its disassembly."""
 
+import functools
 import operator
+import re
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from harness.errors import BadInput
+from harness.rungs.resources import Declarations, Member, Resource
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "IAdd": operator.add,
@@ -35,9 +40,22 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("UConvert", "SConvert"), int),
     "CompositeExtract": operator.getitem,
 }
-FLOAT_ENCODINGS = {"BFloat16KHR": "bf16", "Float8E4M3EXT": "e4m3", "Float8E5M2EXT": "e5m2"}
+EMBEDDED_TEXT = re.compile(r'(?m)^.*Op(?:String|Source\w*) [^"\n]*"(?:[^"\\]|\\[\s\S])*"')
 MAX_CONSTANT_ID = 255
 SCOPE_SUBGROUP = 3
+
+
+def float_bits(value: float) -> int:
+    """How a float travels as a specialization constant."""
+    try:
+        return int(struct.unpack("I", struct.pack("f", value))[0])
+    except OverflowError:
+        raise BadInput(f"{value:g} does not fit a 32-bit float") from None
+
+
+def bits_float(bits: int) -> float:
+    """The shortest decimal that has these bits."""
+    return float(str(np.uint32(bits).view(np.float32)))
 
 
 @dataclass(frozen=True)
@@ -63,51 +81,59 @@ class Specialized:
 
 
 class Module:
-    def __init__(self, code: bytes, disassembly: str) -> None:
-        self.code = code
+    def __init__(self, code: bytes, disassembly: str, is_foreign: bool = False) -> None:
+        self.code, self._is_foreign = code, is_foreign
         self.capabilities: list[str] = []
-        self._results: dict[str, list[str]] = {}  # id -> opcode and operands, in order of definition
-        self._names: list[tuple[str, str]] = []  # (id, name): `const uint A = B` gives one id two names
-        self._decorations: dict[str, dict[str, int]] = {"SpecId": {}, "Binding": {}, "DescriptorSet": {}}
-        self._offsets: dict[tuple[str, int], int] = {}
+        self.declared = found = Declarations()
+        self._results = found.results
         self._local_size: list[str] = []
-        for line in disassembly.splitlines():
+        for line in EMBEDDED_TEXT.sub("", disassembly).splitlines():
             match line.split():
                 case [result, "=", opcode, *operands] if opcode.startswith(
                     ("OpType", "OpConstant", "OpSpecConstant", "OpVariable")
                 ):
-                    self._results[result] = [opcode, *operands]
+                    found.results[result] = [opcode, *operands]
                 case ["OpCapability", name]:
                     self.capabilities.append(name)
                 case ["OpName", target, name]:
-                    self._names.append((target, name.strip('"')))
-                case ["OpDecorate", target, kind, value] if kind in self._decorations:
-                    self._decorations[kind][target] = int(value)
-                case ["OpMemberDecorate", target, member, "Offset", value]:
-                    self._offsets[target, int(member)] = int(value)
+                    found.names.append((target, name.strip('"')))
+                case ["OpMemberName", target, member, name]:
+                    found.names.append(((target, int(member)), name.strip('"')))
+                case ["OpDecorate", target, kind, *value]:
+                    found.decorations[target, kind] = "".join(value[:1])
+                case ["OpMemberDecorate", target, member, kind, *value]:
+                    found.decorations[(target, int(member)), kind] = "".join(value[:1])
                 case ["OpExecutionMode" | "OpExecutionModeId", _, "LocalSize" | "LocalSizeId", *sizes]:
                     self._local_size = sizes
+        for (whole, _), built_in in found.decorations.items():
+            if built_in == "WorkgroupSize":  # which overrides the mode
+                self._local_size = found.results[str(whole)][2:]
 
-        ids = self._decorations["SpecId"]
+        self._ids = ids = {str(r): int(number) for (r, kind), number in found.decorations.items() if kind == "SpecId"}
         if any(number > MAX_CONSTANT_ID or self._bytes(self._results[r][1], {}) > 4 for r, number in ids.items()):
             raise BadInput(f"specialization constants must be 32 bits wide, with ids up to {MAX_CONSTANT_ID}")
+        self._names = [(r, name) for r, name in found.names if isinstance(r, str)]
         self.constant_ids = {name: ids[r] for r, name in dict(reversed(self._names)).items() if r in ids}
+        self.float_ids = {number for r, number in ids.items() if found.element(self._results[r][1]) == "f32"}
         self.workgroup_ids = [ids.get(size) for size in self._local_size]
         self.defaults = {number: self._literal(result) for result, number in ids.items()}
-        self.bindings = set(self._decorations["Binding"].values())
-        self.only_storage_buffers = not any(self._decorations["DescriptorSet"].values()) and all(
-            self._results[variable][2] == "StorageBuffer"
-            and self._results[self._pointee(variable)][0] == "OpTypeStruct"
-            for variable in self._decorations["Binding"]
-        )
+        resources = found.resources()
+        self.buffers = [each for each in resources if each.kind != "push"]
+        self.bindings = {each.binding for each in self.buffers}
+        self._push_blocks = [each for each in resources if each.kind == "push"]
         self.push_bytes = sum(self._bytes(each, self._values({})) for each in self._variables("PushConstant"))
 
-    def _pointee(self, variable: str) -> str:
-        return self._results[self._results[variable][1]][2]
+    @functools.cached_property
+    def push_members(self) -> list[Member]:
+        return [member for block in self._push_blocks[:1] for member in self.declared.members(block)]
+
+    def buffers_at(self, binding: int) -> list[Resource]:
+        """A shader may see one buffer through several types."""
+        return [each for each in self.buffers if each.binding == binding]
 
     def _variables(self, *storage: str) -> list[str]:
         """The types of the variables in these storage classes."""
-        return [self._pointee(r) for r, x in self._results.items() if x[0] == "OpVariable" and x[2] in storage]
+        return [self.declared.pointee(r) for r, x in self._results.items() if x[0] == "OpVariable" and x[2] in storage]
 
     def _literal(self, result: str) -> int:
         opcode, kind, *value = self._results[result]
@@ -116,16 +142,15 @@ class Module:
         if self._results[kind][0] == "OpTypeInt":
             return int(value[0], 0)
         number = float.fromhex(value[0]) if "x" in value[0] else float(value[0])
-        return int(struct.unpack("I", struct.pack("f", number))[0])
+        return float_bits(number)
 
     def _values(self, given: Mapping[int, int]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for result, (opcode, *operands) in self._results.items():
             if "Constant" not in opcode or self._results[operands[0]][0] == "OpTypeFloat":
                 continue
-            if result in self._decorations["SpecId"]:
-                number = self._decorations["SpecId"][result]
-                values[result] = given.get(number, self._literal(result))
+            if result in self._ids:
+                values[result] = given.get(self._ids[result], self._literal(result))
             elif opcode.endswith(("Constant", "True", "False")):
                 values[result] = self._literal(result)
             elif opcode.endswith("Composite"):
@@ -137,7 +162,9 @@ class Module:
                 try:
                     value = OPERATIONS[operands[1]](*arguments)
                 except ZeroDivisionError:
-                    raise BadInput(f"{dict(self._names).get(result, 'a constant')} divides by zero") from None
+                    if not self._is_foreign:
+                        raise BadInput(f"{dict(self._names).get(result, 'a constant')} divides by zero") from None
+                    value = 0  # it is undefined, which is harmless in code that a constant turns off
                 except TypeError:  # arithmetic on vectors, which sizes nothing
                     continue
                 unsigned = self._results[operands[0]] == ["OpTypeInt", "32", "0"]
@@ -157,15 +184,12 @@ class Module:
             case ["OpTypeStruct", *members]:
                 end = 0
                 for index, member in enumerate(members):
-                    end = max(end, self._offsets.get((kind, index), end) + self._bytes(member, values))
+                    start = int(self.declared.decorations.get(((kind, index), "Offset"), end))
+                    end = max(end, start + self._bytes(member, values))
                 return end
+            case ["OpTypePointer", *_]:
+                return 8
         return 4
-
-    def _element(self, kind: str) -> str:
-        opcode, bits, *rest = self._results[kind]
-        if opcode == "OpTypeInt":
-            return f"{'s' if rest == ['1'] else 'u'}{bits}"
-        return FLOAT_ENCODINGS.get(rest[0], rest[0]) if rest else f"f{bits}"
 
     def named_values(self, given: Mapping[int, int]) -> dict[str, int]:
         values = self._values(given)
@@ -175,7 +199,7 @@ class Module:
         """`given` maps constant ids to values."""
         values = self._values(given)
         fragments = tuple(
-            Fragment(self._element(x[1]), values[x[2]] == SCOPE_SUBGROUP, *(values[each] for each in x[3:6]))
+            Fragment(self.declared.element(x[1]), values[x[2]] == SCOPE_SUBGROUP, *(values[each] for each in x[3:6]))
             for x in self._results.values()
             if x[0] == "OpTypeCooperativeMatrixKHR"
         )

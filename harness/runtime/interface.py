@@ -16,8 +16,10 @@ class Interface:
     layouts: Sequence[Layout]  # of the problem's buffers, in the order of their bindings
     bindings: int  # the most buffers that the op has; a rung's scratch buffer follows them
     sizes: Mapping[str, int]  # names for a header's expressions, which also decide what a tuning serves
+    output: int  # the buffer that the kernel writes
+    options: Mapping[str, float] = field(default_factory=dict)  # names too, for a header that lays out its own push
     facts: Mapping[str, int] = field(default_factory=dict)  # more names, which do not
-    push: bytes = b""  # what follows firstGroup in a shader's push constants
+    push: bytes | None = b""  # what follows firstGroup in a shader's push constants; None if the sizes come alone
     c_arguments: bytes = b""  # the struct that a C rung gets
     switches: Mapping[str, int] = field(default_factory=dict)  # constants; a shader without one serves only its zero
     macros: tuple[str, ...] = ()
@@ -31,3 +33,10 @@ class Interface:
     @property
     def variables(self) -> dict[str, int]:
         return {**self.sizes, **self.facts, "INPUT_BYTES": self.precision.input_bytes}
+
+    @property
+    def further_variables(self) -> dict[str, float]:
+        """The options, and for each operand X the elements to its next row and matrix, as ldx and strideX."""
+        pitches = {f"ld{each.name.lower()}": each.pitch for each in self.layouts}
+        strides = {f"stride{each.name}": each.stride for each in self.layouts}
+        return {**pitches, **strides, **self.options, **self.switches}

@@ -11,7 +11,7 @@ from harness.arrays.precision import Array
 from harness.runtime.vulkan.launch import Launch
 from harness.simulator import control
 from harness.simulator.listing import Listing, TooLargeToSimulate
-from harness.simulator.state import Dispatch, address_of, padded
+from harness.simulator.state import Dispatch, address_of, holding, padded
 from harness.simulator.threads import Threads
 from harness.simulator.trace import Region, Trace
 
@@ -32,12 +32,14 @@ def traces(
     listing: Listing, launch: Launch, regions: Sequence[Region], lanes: int, sample: int | None = None
 ) -> Iterator[tuple[int, Trace]]:
     """Each dispatch's pass and trace. With `sample`, only so many of its workgroups run, drawn at random."""
+    addresses, unused = list(map(address_of, range(launch.bindings))), Region("an unused binding", padded(0), 0)
+    bound = launch.wiring.bound(regions, addresses, holding, unused) if launch.wiring else regions
     for index, one in enumerate(launch.passes):
-        for push, grid in launch.dispatches(one, list(map(address_of, range(launch.bindings)))):
+        for push, grid in launch.dispatches(one, addresses):
             count = math.prod(grid)
             if (sample or count) * math.prod(one.workgroup) > MOST_THREADS:
                 raise TooLargeToSimulate(f"over {MOST_THREADS} threads are too many to simulate")
             chosen = sorted(random.Random(0).sample(range(count), min(sample or count, count)))
             groups = np.transpose(np.unravel_index(chosen, grid[::-1])[::-1])
             threads = Threads(one.workgroup, groups, grid, launch.subgroup_size or lanes)
-            yield index, control.run(listing, Dispatch(one.constants, push, regions, threads))
+            yield index, control.run(listing, Dispatch(one.constants, push, regions, threads, bound))

@@ -4,11 +4,13 @@ import functools
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import PurePath
+from typing import Any, NamedTuple, Self
 
 from harness.errors import Unavailable
 
 TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\n|[^\s"]+', re.DOTALL)
+DISASSEMBLY = "its disassembly"  # which stands in for the source of SPIR-V that has no line numbers
 # Instructions that have a result, but no type for it.
 UNTYPED = ("Type", "Label", "String", "ExtInstImport")
 
@@ -23,6 +25,32 @@ class TooLargeToSimulate(CannotSimulate):
 
 class Id(int):
     """Refers to a result, where a plain int is a literal."""
+
+
+class Line(int):
+    """A line's number, which prints with its file if that is not the shader's own."""
+
+    file: str
+
+    def __new__(cls, number: int, file: str = "") -> Self:
+        line = super().__new__(cls, number)
+        line.file = file
+        return line
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and self.file == file_of(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __format__(self, spec: str) -> str:
+        return f"{int(self)} of {PurePath(self.file).name}" if self.file else format(int(self), spec)
+
+    __hash__ = int.__hash__
+
+
+def file_of(line: object) -> str:
+    return line.file if isinstance(line, Line) else ""
 
 
 class Instruction(NamedTuple):
@@ -56,14 +84,17 @@ class Listing:
         self.entry = Id(0)
         self._function: Function | None = None
         self._block, self._line = self.declarations, 0
+        self._files: dict[Id, str] = {}
         words: list[str] = []
+        has_lines, number = " OpLine " in disassembly, 1
         for token in TOKEN.findall(disassembly + "\n"):
             if token != "\n":
                 words.append(token)
                 continue
             if words and words[0] != ";":
+                self._line = self._line if has_lines else Line(number, DISASSEMBLY)
                 self._add(words)
-            words = []
+            words, number = [], number + 1 + sum(word.count("\n") for word in words)
 
     def _add(self, words: list[str]) -> None:
         result, kind = Id(0), Id(0)
@@ -73,8 +104,10 @@ class Listing:
         if result and not op.startswith(UNTYPED):
             kind = self.type_ids[result] = operands.pop(0)
         match op, operands:
-            case "Line", [_, line, _]:
-                self._line = line
+            case "String", [text]:
+                self._files[result] = "" if text == "<stdin>" else str(text)
+            case "Line", [file, line, _]:
+                self._line = Line(line, self._files[file])
             case "EntryPoint", [_, entry, *_]:
                 self.entry = entry
             case "Name", [target, name]:

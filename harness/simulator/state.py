@@ -26,12 +26,19 @@ def padded(size: int) -> Array:
     return np.zeros(size + WIDEST - size % WIDEST, np.uint8)
 
 
+def holding(constants: bytes) -> Region:
+    data = padded(len(constants))
+    data[: len(constants)] = np.frombuffer(constants, np.uint8)
+    return Region("the constants", data, len(data), is_constant=True)
+
+
 @dataclass(frozen=True)
 class Dispatch:
     constants: Sequence[int]  # by constant id
     push: bytes
-    buffers: Sequence[Region]  # by binding
+    buffers: Sequence[Region]  # as the problem numbers them, which gives their addresses
     threads: Threads
+    bound: Sequence[Region]  # by binding
 
 
 class State:
@@ -75,15 +82,13 @@ class State:
                 first = self.values[initial[0]] if initial else self.threads.built_in(decorations["BuiltIn"])
                 pointer.store(first, line.line, self.threads)
         elif storage == "PushConstant":
-            data = padded(len(self.dispatch.push))
-            data[: len(self.dispatch.push)] = np.frombuffer(self.dispatch.push, np.uint8)
-            self.values[line.result] = MemoryPointer(Region(name, data, len(data)), kind, None, START)
+            self.values[line.result] = MemoryPointer(holding(self.dispatch.push), kind, None, START)
         elif storage == "Workgroup":
             region = self._shared(name, kind, "Block" in self.listing.decorations[target], bool(initial))
             self.values[line.result] = MemoryPointer(region, kind, self.trace, START)
         else:
-            region = self.dispatch.buffers[decorations["Binding"]]
-            self.values[line.result] = MemoryPointer(region, kind, self.trace, START)
+            region = self.dispatch.bound[decorations["Binding"]]
+            self.values[line.result] = MemoryPointer(region, kind, None if region.is_constant else self.trace, START)
 
     def _shared(self, name: str, kind: Type, is_block: bool, starts_set: bool) -> Region:
         """All shared variables that are declared as blocks lie on top of each other."""

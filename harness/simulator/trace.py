@@ -20,6 +20,7 @@ class Region:
     is_shared: bool = False
     starts_set: bool = True  # it holds values before any shader writes it
     is_input: bool = False
+    is_constant: bool = False  # push constants or a uniform block, whose reads are not recorded
 
 
 class Access(NamedTuple):

@@ -9,12 +9,21 @@ from pathlib import Path
 from harness.errors import BadInput
 
 
-def read_text(path: Path, limit: int) -> str:
-    """A user's text file, with newlines made plain."""
+def _require_file(path: Path, limit: int) -> None:
     if not path.is_file():
         raise BadInput(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     if path.stat().st_size > limit:
         raise BadInput(f"{path}: over the limit of {limit >> 20} MiB")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    _require_file(path, limit)
+    return path.read_bytes()
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A user's text file, with newlines made plain."""
+    _require_file(path, limit)
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8")

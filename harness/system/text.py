@@ -36,7 +36,7 @@ def problem_label(shape: Sequence[int], options: Mapping[str, Any], without: Con
     return " ".join(["x".join(map(str, shape)), *extras])
 
 
-def settings_label(settings: Mapping[str, int]) -> str:
+def settings_label(settings: Mapping[str, float]) -> str:
     """As `--set` takes them: "BM=64 BN=32"."""
     return " ".join(f"{name}={value}" for name, value in settings.items())
 

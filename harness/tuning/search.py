@@ -32,7 +32,7 @@ def _mend(journal: Path) -> None:
 
 class Search:
     def __init__(
-        self, space: Mapping[str, Sequence[int]], allowed: Callable[[Settings], bool], journal: Path, timeout: float
+        self, space: Mapping[str, Sequence[float]], allowed: Callable[[Settings], bool], journal: Path, timeout: float
     ) -> None:
         _mend(journal)
         self._timeout = timeout
@@ -59,7 +59,7 @@ class Search:
         self._taken = set(self.seconds)
         self.dropped = 0
 
-    def settings(self, point: Point) -> dict[str, int]:
+    def settings(self, point: Point) -> dict[str, float]:
         return {name: values[index] for (name, values), index in zip(self._space.items(), point, strict=True)}
 
     def nearest(self, settings: Settings) -> Point:

@@ -5,13 +5,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.checking.suites import sampled, suite_for
+from harness.checking.suites import Fitter, sampled
 from harness.errors import KernelFailure
 from harness.measure import conformance
 from harness.measure.entries import Entry, planned_row
 from harness.measure.isolated import measured
 from harness.measure.loading import case_for, loaded
-from harness.ops import interface_of, op_named
+from harness.ops import interface_of, op_for
 from harness.ops.problem import Problem
 from harness.planning.machine import Machine
 from harness.results.rows import Row
@@ -73,10 +73,11 @@ class Trials:
     def check_ragged(self, settings: Settings) -> None:
         """A tuning serves a whole class of shapes, so it must be right where tiles do not fit."""
         variant = interface_of(self.problem).variant
-        suite = suite_for(self.rung, "edges", self.problem.precision, self.machine, settings)
+        op, fitter = op_for(self.rung), Fitter(self.rung, self.problem.precision, self.machine, settings)
+        suite = fitter.cases(op.suites["edges"])
         small = [each for each in suite if max(each.shape) < 1 << 14]
         alike = [x for x in small if (told := interface_of(x)).variant == variant and not told.epilogue]
-        cases = [*sampled(alike, RAGGED_CASES, 0), *op_named(self.rung.op).ragged_neighbours(self.problem)]
+        cases = [*sampled(alike, RAGGED_CASES, 0), *fitter.fitted(op.ragged_neighbours(self.problem))]
         row = conformance.check(self.rung, cases, "edges", self.machine, settings, self.timeout).result.row
         if not row.ok:
             raise KernelFailure(f"{row.status} at {row.problem}: {row.reason}")

@@ -2,14 +2,16 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli.shapes import parse_shape, read_shapes
+from harness.cli.shape_files import read_shapes
+from harness.cli.shapes import parse_shape
 from harness.errors import BadInput
 from harness.ops.gemm import OP
 
 
 def read(text):
     Path("shapes.csv").write_bytes(text.encode())
-    return read_shapes(Path("shapes.csv"), OP)
+    found = read_shapes(Path("shapes.csv"), OP)
+    return [tuple(each) if each.dtype else each[:2] for each in found]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,8 @@ class _Touches:
         return f"element {self.own_cell[touch] * self.cell_bytes // self.region.element_bytes} of {self.region.name}"
 
     def line(self, touch: int) -> int:
-        return int(self.accesses[self.access[touch]].line)
+        line: int = self.accesses[self.access[touch]].line
+        return line
 
     def deed(self, touch: int, what: str) -> str:
         access = self.accesses[self.access[touch]]

@@ -4,25 +4,35 @@ from collections.abc import Iterator
 
 from harness.checking.case import Case
 from harness.checking.sanitizer.hazards import Inspector
-from harness.ops import interface_of
 from harness.planning.plan import Plan
 from harness.rungs.rung import Rung
 from harness.rungs.shaders import compile_shader, disassembly_with_lines
 from harness.simulator import launches
-from harness.simulator.listing import listing_of
+from harness.simulator.listing import DISASSEMBLY, file_of, listing_of
 from harness.simulator.trace import Fault, Finding, Trace
 
 
 def simulated(rung: Rung, plan: Plan, case: Case, lanes: int, sample: int | None = None) -> Iterator[tuple[int, Trace]]:
     """Each dispatch's pass and trace. The result lands in the case's own output buffer."""
     problem = plan.problem
-    listing = listing_of(disassembly_with_lines(plan.picked or rung, problem.precision, interface_of(problem).macros))
+    listing = listing_of(disassembly_with_lines(plan.picked or rung, plan.launch.defines))
     regions = launches.regions_for(plan.launch, problem.layouts, case.buffers, problem.output)
     return launches.traces(listing, plan.launch, regions, lanes, sample)
 
 
+def source_of(rung: Rung, plan: Plan, line: int) -> tuple[str, str]:
+    """The file that a traced line is in, and its text if that is at hand."""
+    rung, file = plan.picked or rung, file_of(line)
+    path = rung.source_path.parent / file if file else rung.source_path
+    if file == DISASSEMBLY:
+        place, text = f"{rung.source_path}, disassembled", disassembly_with_lines(rung, ())
+    else:
+        place, text = str(path), rung.included.get(path.resolve(), "") if file else rung.source
+    return place, "".join(text.split("\n")[max(line - 1, 0) : line]).strip()
+
+
 def uses_subgroups(rung: Rung, plan: Plan) -> bool:
-    module = compile_shader(plan.picked or rung, plan.problem.precision, interface_of(plan.problem).macros)
+    module = compile_shader(plan.picked or rung, plan.launch.defines)
     return any(name.startswith(("GroupNonUniform", "CooperativeMatrix")) for name in module.capabilities)
 
 

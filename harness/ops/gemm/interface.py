@@ -27,6 +27,7 @@ def interface(problem: Gemm) -> Interface:
         problem,
         bindings=4,
         sizes={"K": problem.depth, "BATCH": problem.batch},
+        options=dict(zip(("alpha", "beta"), problem.scalars, strict=True)),
         facts={"BATCH_B": b.batch},
         push=struct.pack("9I", *sizes, a.pitch, b.pitch, c.pitch, a.stride, b.stride, c.stride) + scalars,
         c_arguments=struct.pack("12q2d", *sizes, problem.batch, *a.steps, *b.steps, *c.steps[:2], *problem.scalars),

@@ -12,7 +12,7 @@ from harness.ops.oracle import Comparison, Oracle, random_values
 
 class GemmOracle(Oracle[Gemm]):
     def sample(self, index: int, random: np.random.Generator) -> Array | float:
-        layout, fill = self.problem.layouts[index], self.problem.fill
+        layout, fill = self.problem.lay_out()[index], self.problem.fill  # in its own type, however it is stored
         if index >= self.problem.output or fill == "random":
             return random_values(layout, random)
         if fill == "tiny":
@@ -26,7 +26,8 @@ class GemmOracle(Oracle[Gemm]):
         problem = self.problem
         a, b = given[0][:, :, : problem.depth], given[1][:, : problem.depth]
         bias = given[3] if problem.bias else None
-        return reference.Product(a, b, given[2], *problem.scalars, bias, problem.activation, problem.f16_sums)
+        c, is_narrow = given[-1 if problem.storage.output_apart else 2], problem.precision.input_bytes == 2
+        return reference.Product(a, b, c, *problem.scalars, bias, problem.activation, problem.sums == "f16", is_narrow)
 
     def compare(self, given: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
         return reference.compare(self._product(given), got, exhaustive or self.problem.fill != "random")

@@ -11,6 +11,7 @@ from harness.arrays.layout import Layout
 from harness.arrays.precision import dtype_of
 from harness.errors import BadInput, Unavailable, unknown
 from harness.ops.problem import MAX_SIZE, Problem
+from harness.ops.storage import NEW_OUTPUT
 
 ACTIVATIONS = ("none", "relu", "gelu")
 FILLS = ("random", "tiny", "ones", "sixteens", "nan", "highest", "lowest")
@@ -52,6 +53,8 @@ class Gemm(Problem):
     def _objection(self) -> str:
         if self.narrow and (self.precision.input_bytes != 2 or self.beta):
             return "a narrow C needs 16-bit inputs, and beta 0"
+        if self.storage.sums not in ("", self.precision.sum, "" if self.precision.is_integer else "f16"):
+            return f"sums of {self.precision.name} cannot be kept in {self.storage.sums}"
         if self.f16_sums and self.precision.name != "f16":
             return "f16 sums need f16 inputs"
         if not self.precision.is_integer:
@@ -67,12 +70,30 @@ class Gemm(Problem):
 
     def lay_out(self) -> tuple[Layout, ...]:
         m, n, k = self.shape
-        matrices = (
+        c = Layout("C", self.precision.a if self.narrow else self.precision.sum, self.batch, m, n)
+        return (
             Layout("A", self.precision.a, self.batch, m, k, self.trans_a),
             Layout("B", self.precision.b, 1 if self.shared_b else self.batch, k, n, self.trans_b),
-            Layout("C", self.precision.a if self.narrow else self.precision.sum, self.batch, m, n),
+            dataclasses.replace(c, name=NEW_OUTPUT) if self.storage.output_apart else c,
+            *([Layout("bias", self.precision.sum, 1, 1, n)] if self.bias else []),
+            *([c] if self.storage.output_apart else []),
         )
-        return (*matrices, Layout("bias", self.precision.sum, 1, 1, n)) if self.bias else matrices
+
+    @property
+    def sums(self) -> str:
+        return "f16" if self.f16_sums else super().sums
+
+    @property
+    def is_judgeable(self) -> bool:
+        is_narrow = "f16" in (self.sums, self.layouts[self.output].element)
+        if is_narrow and (self.fill in ("ones", "sixteens") or abs(self.alpha) > 1000):
+            return False
+        return self.fill != "nan" or not self.depth
+
+    @property
+    def traffic(self) -> int:
+        is_spare = self.storage.output_apart and not self.scalars[1]
+        return super().traffic - (self.layouts[-1].value_bytes if is_spare else 0)
 
     @functools.cached_property
     def scalars(self) -> tuple[float, float]:
@@ -101,7 +122,7 @@ class Gemm(Problem):
 
     @property
     def reads_output(self) -> bool:
-        return self.scalars[1] != 0
+        return self.scalars[1] != 0 and not self.storage.output_apart
 
     def halved(self) -> Self:
         return dataclasses.replace(self, batch=self.batch // 2) if self.batch > 1 else super().halved()

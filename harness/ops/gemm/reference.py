@@ -42,6 +42,7 @@ class Product:
     bias: Array | None = None
     activation: str = "none"
     f16_sums: bool = False
+    has_16_bit_values: bool = False  # even if A is stored in a wider type
 
     @property
     def eps(self) -> float:
@@ -50,7 +51,8 @@ class Product:
 
     @property
     def sums(self) -> np.dtype[Any]:
-        return np.dtype(np.float32) if self.c.itemsize == 2 else self.c.dtype
+        is_double = self.a.itemsize == self.b.itemsize == self.c.itemsize == 8
+        return self.c.dtype if is_double or self.c.dtype.kind == "i" else np.dtype(np.float32)
 
     @property
     def is_plain(self) -> bool:
@@ -64,7 +66,8 @@ class Product:
             return 0.0
         if self.f16_sums:
             return F16_SUMS_LIMIT
-        return LIMIT * max(1.0, math.sqrt(self.a.shape[2] / 4096)) if self.a.itemsize == 2 else LIMIT
+        is_narrow = self.has_16_bit_values or self.a.itemsize == self.b.itemsize == 2
+        return LIMIT * max(1.0, math.sqrt(self.a.shape[2] / 4096)) if is_narrow else LIMIT
 
     def b_of(self, batch: slice) -> Array:
         return self.b if len(self.b) == 1 else self.b[batch]

@@ -16,7 +16,7 @@ from harness.arrays.precision import Array
 from harness.errors import BadInput, KernelFailure, TooLarge, Unavailable, require_known
 from harness.rungs.c_compiler import FLAGS, build_library, compiler
 from harness.rungs.expressions import Scope
-from harness.rungs.header import Settings
+from harness.rungs.header import Settings, parameter
 from harness.rungs.rung import Rung
 from harness.runtime.cpu import features
 from harness.runtime.host import HostKernel
@@ -99,13 +99,14 @@ def _require_instructions(rung: Rung) -> None:
 def build_kernel(rung: Rung, interface: Interface, settings: Settings, threads: int) -> CKernel:
     defaults = default_parameters(rung)
     require_known(f"parameter of {rung.name}", settings, defaults)
+    settings = {name: parameter(value) for name, value in settings.items()}
     _require_instructions(rung)
     if len(rung.header.types) > 1:
         raise BadInput(f"{rung.path}: a C rung takes one type")
     if interface.epilogue:
         raise Unavailable(f"C rungs take no {interface.epilogue}")
     parameters = defaults | dict(settings)
-    scope = Scope(rung.path, interface.variables | parameters | {"THREADS": threads})
+    scope = Scope(rung.path, {**interface.further_variables, **interface.variables, **parameters, "THREADS": threads})
     scope.require(rung.header.constraints)
     scratch_bytes = scope(rung.header.scratch)
     if scratch_bytes < 0:

@@ -28,9 +28,10 @@ char *gl_staging_data(gl_buffer *buffer);
 // For buffer references in GLSL.
 uint64_t gl_buffer_address(gl_buffer *buffer);
 
-// Bindings are storage buffers, and constant i has constant_id i. A subgroup size of 0 leaves it to the driver.
+// Binding i is a uniform buffer if bit i of `uniforms` is set, and otherwise a storage buffer.
+// Constant i has constant_id i. A subgroup size of 0 leaves it to the driver.
 gl_pipeline *gl_pipeline_new(gl_device *device, const char *spirv, uint32_t spirv_bytes, uint32_t bindings,
-                             const uint32_t *constants, uint32_t constant_count, uint32_t push_bytes,
+                             uint32_t uniforms, const uint32_t *constants, uint32_t constant_count, uint32_t push_bytes,
                              uint32_t subgroup_size);
 // "name=number" lines from the driver's compiler (registers, spills); empty if it reports none.
 const char *gl_pipeline_statistics(gl_pipeline *pipeline);

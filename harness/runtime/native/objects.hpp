@@ -67,7 +67,11 @@ struct Pipeline {
     vk::UniqueDescriptorSetLayout bindingLayout;
     vk::UniquePipelineLayout layout;
     vk::UniquePipeline handle;
-    uint32_t bindings = 0;
+    uint32_t bindings = 0, uniforms = 0; // a count, and a bit for each
+
+    vk::DescriptorType typeOf(uint32_t binding) const {
+        return uniforms >> binding & 1 ? vk::DescriptorType::eUniformBuffer : vk::DescriptorType::eStorageBuffer;
+    }
 };
 
 struct gl_pipeline : Object {

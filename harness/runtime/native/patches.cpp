@@ -23,8 +23,8 @@ template <auto... entries> static void checkResults(Table &table) { ((table.*ent
 static VkResult VKAPI_CALL createCopyableBuffer(VkDevice device, const VkBufferCreateInfo *given,
                                                 const VkAllocationCallbacks *allocator, VkBuffer *buffer) {
     auto info = *given;
-    info.usage |=
-        VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    info.usage |= VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                  VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     return checked<&Table::vkCreateBuffer, VkResult>(device, &info, allocator, buffer);
 }
 

@@ -16,20 +16,20 @@ static void makeLayouts(Pipeline &pipeline, uint32_t pushBytes) {
     const vk::Device device = *pipeline.device->handle;
     const auto stage = vk::ShaderStageFlagBits::eCompute;
     std::vector<vk::DescriptorSetLayoutBinding> bindings;
-    for (uint32_t i = 0; i < pipeline.bindings; i++)
-        bindings.emplace_back(i, vk::DescriptorType::eStorageBuffer, 1, stage);
+    for (uint32_t i = 0; i < pipeline.bindings; i++) bindings.emplace_back(i, pipeline.typeOf(i), 1, stage);
     pipeline.bindingLayout = device.createDescriptorSetLayoutUnique({{}, bindings});
     const vk::PushConstantRange push(stage, 0, pushBytes);
     pipeline.layout = device.createPipelineLayoutUnique({{}, 1, &*pipeline.bindingLayout, pushBytes ? 1u : 0u, &push});
 }
 
 gl_pipeline *gl_pipeline_new(gl_device *owner, const char *spirv, uint32_t spirvBytes, uint32_t bindings,
-                             const uint32_t *constants, uint32_t constantCount, uint32_t pushBytes,
+                             uint32_t uniforms, const uint32_t *constants, uint32_t constantCount, uint32_t pushBytes,
                              uint32_t subgroupSize) {
     return created<gl_pipeline>([&](gl_pipeline &result) {
         auto &pipeline = *(result.pipeline = std::make_shared<Pipeline>());
         pipeline.device = owner->device;
         pipeline.bindings = bindings;
+        pipeline.uniforms = uniforms;
         makeLayouts(pipeline, pushBytes);
 
         const vk::Device device = *pipeline.device->handle;

@@ -31,8 +31,9 @@ struct gl_program : Object {
 
     vk::DescriptorSet newSet(vk::DescriptorSetLayout layout) {
         if (sets / SETS_IN_POOL == pools.size()) {
-            const vk::DescriptorPoolSize size(vk::DescriptorType::eStorageBuffer, SETS_IN_POOL * MOST_BINDINGS);
-            pools.push_back(device->handle->createDescriptorPoolUnique({{}, SETS_IN_POOL, size}));
+            const vk::DescriptorPoolSize sizes[] = {{vk::DescriptorType::eStorageBuffer, SETS_IN_POOL * MOST_BINDINGS},
+                                                    {vk::DescriptorType::eUniformBuffer, SETS_IN_POOL * MOST_BINDINGS}};
+            pools.push_back(device->handle->createDescriptorPoolUnique({{}, SETS_IN_POOL, sizes}));
         }
         return device->handle->allocateDescriptorSets({*pools[sets++ / SETS_IN_POOL], layout})[0];
     }
@@ -69,7 +70,7 @@ int gl_record_dispatch(gl_program *program, gl_pipeline *owner, const gl_region 
         const vk::DescriptorSet set = program->newSet(*pipeline->bindingLayout);
         std::vector<vk::WriteDescriptorSet> writes;
         for (uint32_t i = 0; i < regionCount; i++)
-            writes.emplace_back(set, i, 0, 1, vk::DescriptorType::eStorageBuffer, nullptr, &bound[i]);
+            writes.emplace_back(set, i, 0, 1, pipeline->typeOf(i), nullptr, &bound[i]);
         program->device->handle->updateDescriptorSets(writes, {});
 
         program->record(

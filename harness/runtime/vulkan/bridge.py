@@ -88,6 +88,7 @@ class Pipeline:
         device: LogicalDevice,
         spirv: bytes,
         bindings: int,
+        uniforms: int,
         constants: Sequence[int],
         push_bytes: int,
         subgroup_size: int,
@@ -96,7 +97,7 @@ class Pipeline:
         words = [value % 2**32 for value in constants]
         self.handle = _owned(
             bridge().gl_pipeline_new(
-                device.handle, spirv, len(spirv), bindings, words, len(words), push_bytes, subgroup_size
+                device.handle, spirv, len(spirv), bindings, uniforms, words, len(words), push_bytes, subgroup_size
             )
         )
 

@@ -10,7 +10,7 @@ from typing import Self
 
 from harness.errors import KernelFailure
 from harness.runtime.job import FLUSH_BYTES
-from harness.runtime.vulkan.bridge import Buffer, LogicalDevice, Pipeline, Region
+from harness.runtime.vulkan.bridge import Buffer, LogicalDevice, Pipeline, Program, Region, Staging
 from harness.runtime.vulkan.discovery import is_forked, raise_validation_messages, require_same_process, vulkan
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch, Pass
@@ -18,13 +18,14 @@ from harness.runtime.vulkan.memory import SMALLEST_BUFFER, Memory
 from harness.runtime.vulkan.stream import Stream
 from harness.system.host import cores
 
-KEPT_PIPELINES = 1024
+KEPT_PIPELINES, KEPT_BLOCKS = 1024, 64
 
-PipelineKey = tuple[bytes, int, tuple[int, ...], int, int]
+PipelineKey = tuple[bytes, int, int, tuple[int, ...], int, int]
 
 
 def _pipeline_key(launch: Launch, one: Pass) -> PipelineKey:
-    return launch.spirv, launch.bindings, one.constants, launch.push_bytes, launch.subgroup_size
+    slots = (len(launch.wiring.slots), launch.wiring.uniforms) if launch.wiring else (launch.bindings, 0)
+    return launch.spirv, *slots, one.constants, launch.push_bytes, launch.subgroup_size
 
 
 class Context:
@@ -36,6 +37,7 @@ class Context:
         self._lock, self._depth = threading.RLock(), 0
         self._freed: collections.deque[tuple[Buffer, bool]] = collections.deque()
         self._pipelines: dict[PipelineKey, Pipeline] = {}
+        self.holding = functools.lru_cache(KEPT_BLOCKS)(self._holding)
 
     @functools.cached_property
     def device(self) -> LogicalDevice:
@@ -54,6 +56,15 @@ class Context:
     def placeholder(self) -> Region:
         """For a binding that a problem does not use."""
         return Region(Buffer(self.device, SMALLEST_BUFFER), 0, SMALLEST_BUFFER)
+
+    def _holding(self, data: bytes) -> Region:
+        """A small buffer that never changes. It is filled apart from the stream, which may be in mid-record."""
+        buffer, staging, program = Buffer(self.device, len(data)), Staging(self.device, len(data)), Program(self.device)
+        staging.data[:] = memoryview(data)
+        program.copy(staging, buffer, len(data))
+        program.barrier()
+        program.run()
+        return Region(buffer, 0, len(data))
 
     def __enter__(self) -> Self:
         require_same_process()

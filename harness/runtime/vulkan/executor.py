@@ -44,9 +44,17 @@ def tick_seconds(start: int, end: int, valid_bits: int, period_ns: float) -> flo
     return max((end - start) % (1 << valid_bits), 1) * period_ns * 1e-9
 
 
+def bound(context: Context, launch: Launch, regions: Sequence[Region]) -> tuple[Sequence[Region], list[int]]:
+    """What each of the shader's bindings sees, and the device addresses that it is told."""
+    addresses = [buffer.address + offset for buffer, offset, _ in regions[: launch.addresses]]
+    if launch.wiring:
+        regions = launch.wiring.bound(regions, addresses, context.holding, context.placeholder)
+    return regions, addresses
+
+
 def record(context: Context, program: Program, launch: Launch, regions: Sequence[Region]) -> None:
     """Each dispatch of each pass, and a barrier after it."""
-    addresses = [buffer.address + offset for buffer, offset, _ in regions[: launch.addresses]]
+    regions, addresses = bound(context, launch, regions)
     for one in launch.passes:
         pipeline = context.pipeline(launch, one)
         for push, groups in launch.dispatches(one, addresses):

@@ -15,7 +15,7 @@ from harness.arrays.precision import Array
 from harness.runtime.job import FLUSH_BYTES, OUTPUT_GUARD, POISON, Output, Patch
 from harness.runtime.vulkan.bridge import Program
 from harness.runtime.vulkan.context import Allocation, Context, context_for
-from harness.runtime.vulkan.executor import Binding, Executor, Step, Stopwatch
+from harness.runtime.vulkan.executor import Binding, Executor, Step, Stopwatch, bound
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch, Pass
 from harness.system.files import digest
@@ -62,7 +62,8 @@ class Schedule:
         """A digest of all that decides what is run."""
         every = (*self.packings, *self.steps)
         steps = [
-            (hashlib.sha256(x.launch.spirv).hexdigest(), x.launch.passes, x.launch.push, x.bindings) for x in every
+            (hashlib.sha256(x.launch.spirv).hexdigest(), x.launch.passes, x.launch.push, x.launch.wiring, x.bindings)
+            for x in every
         ]
         return digest(steps, self.temporaries)
 
@@ -96,7 +97,8 @@ class ShaderJob:
         for index, data in enumerate(buffers):
             self.write(index, data)
         self._packs_early = bool(schedule.packings)
-        self._compile()
+        if not output.is_empty:
+            self._compile()
         for each in (self._buffers[index] for index in scratch):
             context.stream.next_command().fill(each.buffer, each.nbytes, POISON)
         self._executor.record(context.stream.next_command(), schedule.packings)
@@ -105,7 +107,8 @@ class ShaderJob:
         """lavapipe compiles at the first dispatch, even an empty one, and that must not count as running."""
         for step in self._executor.steps:
             for one in step.launch.passes:
-                pipeline, regions = self._context.pipeline(step.launch, one), self._executor.regions(step)
+                pipeline = self._context.pipeline(step.launch, one)
+                regions, _ = bound(self._context, step.launch, self._executor.regions(step))
                 if self._context.info.is_lavapipe and not pipeline.is_compiled:
                     self._context.stream.next_command().dispatch(
                         pipeline, regions, bytes(step.launch.push_bytes), (0, 0, 0)

@@ -1,15 +1,16 @@
 """Fits a GLSL rung to a problem and a device, or says why not."""
 
+from collections.abc import Iterator
+
 from harness.errors import BadInput, Unavailable
 from harness.rungs.expressions import Scope
 from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
-from harness.rungs.shaders import compile_shader
-from harness.rungs.spirv import Module
 from harness.runtime.interface import Interface
 from harness.runtime.vulkan import requirements
+from harness.runtime.vulkan.configuring import configure
 from harness.runtime.vulkan.info import DeviceInfo
-from harness.runtime.vulkan.launch import Launch, configure
+from harness.runtime.vulkan.launch import Launch
 
 MOST_PUSH_BYTES = 128  # what every device offers
 
@@ -18,27 +19,32 @@ LAVAPIPE_DEPTH = 32768
 LAVAPIPE_LIMIT = "the software driver's loop limit (lavapipe ends a thread's loops after 65535 turns in all)"
 
 
-def _require_interface(rung: Rung, module: Module, interface: Interface) -> None:
-    if not module.only_storage_buffers or not module.bindings <= set(range(interface.bindings + 1)):
-        raise BadInput(f"{rung.path}: a {interface.op} rung binds storage buffers 0 to {interface.bindings} of set 0")
-
-
 def _choose_launch(rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo) -> Launch:
     """The user's settings, on top of the defaults or of the first fallback that fits the device."""
-    module = compile_shader(rung, interface.precision, interface.macros)
-    _require_interface(rung, module, interface)
-    requirements.require_capabilities(module, device)
     base: Settings = {}
-    for candidate in (base, *rung.header.fallbacks):
+    for candidate in (base, *rung.header.fallbacks) if rung.header.fallbacks else ():
         try:
-            launch = configure(rung, module, interface, candidate, device)
+            launch = configure(rung, interface, candidate, device)
         except Unavailable:
             continue
         if not settings:
             return launch
         base = candidate
         break
-    return configure(rung, module, interface, {**base, **settings}, device)
+    return configure(rung, interface, {**base, **settings}, device)
+
+
+def _caveats(rung: Rung, interface: Interface, launch: Launch) -> Iterator[str]:
+    """What a description may have left out."""
+    if not (launch.wiring and launch.wiring.push) or rung.op_file:
+        return
+    mentions = rung.header.mentions
+    if any(x.pitch != x.stored[1] for x in interface.layouts) and not any(x.startswith("ld") for x in mentions):
+        yield "its rows are padded and it is given no pitch, so it may need dense = true"
+    for name, usual in (("alpha", 1), ("beta", 0), ("batch", 1)):
+        is_unheard = name not in mentions and (name != "batch" or not any(x.startswith("stride") for x in mentions))
+        if interface.options.get(name, usual) != usual and is_unheard:
+            yield f"it is not told {name}, so it may need only = {{ {name} = {usual} }}"
 
 
 def plan_launch(rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo) -> tuple[Launch, str]:
@@ -53,4 +59,5 @@ def plan_launch(rung: Rung, interface: Interface, settings: Settings, device: De
         )
     if device.is_lavapipe and depth > LAVAPIPE_DEPTH:
         raise Unavailable(f"loops of over {LAVAPIPE_DEPTH} turns are refused, because of {LAVAPIPE_LIMIT}")
-    return launch, f"it may have hit {LAVAPIPE_LIMIT}" if device.is_lavapipe and depth >= 1024 else ""
+    hit = [f"it may have hit {LAVAPIPE_LIMIT}"] if device.is_lavapipe and depth >= 1024 else []
+    return launch, "; ".join([*_caveats(rung, interface, launch), *hit])

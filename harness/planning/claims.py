@@ -1,0 +1,102 @@
+"""Bends a problem until it is one that a rung claims to do, so that a narrow rung still gets a wide test."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+
+from harness.arrays.layout import ceil_div
+from harness.errors import BadInput, Unavailable
+from harness.ops import interface_of, op_for
+from harness.ops.problem import MAX_SIZE, Options, Problem
+from harness.planning.machine import stored_for
+from harness.rungs.expressions import Names, Scope, conditions, names_in
+from harness.rungs.rung import Rung
+
+MOST_CHANGES = 12
+USUAL_UNITS = [1 << power for power in range(1, 11)]
+MOST_GROWTH, SMALL_WORK = 8, 1 << 28  # a bent problem may be so much more work, or else must be this little
+
+
+def _with(problem: Problem, options: Options) -> Problem:
+    return dataclasses.replace(problem, **options)
+
+
+class Claims:
+    """`names` are the rung's parameters and constants, as any plan of it has them."""
+
+    def __init__(self, rung: Rung, names: Names) -> None:
+        self._rung, self._names, self._op = rung, names, op_for(rung)
+        typical = self._op.problem(self._op.shape_of_size(self._op.typical_size), rung.types[0])
+        about_problem = self._variables(typical).keys()
+        every = conditions([*self._op.constraints, *rung.header.constraints])
+        known = {*names, *about_problem}
+        self._conditions = [x for x in every if about_problem & (used := set(names_in(x))) and used <= known]
+        self._known: dict[tuple[str, tuple[float, ...]], bool] = {}
+
+    def _variables(self, problem: Problem) -> dict[str, float]:
+        if self._rung.op_file:  # its layouts would run the op's own code, which may not take this problem
+            return {**dict(zip(problem.axes, problem.shape, strict=True)), **problem.option_values}
+        interface = interface_of(problem)
+        return interface.further_variables | interface.variables
+
+    def _holds(self, condition: str, variables: Names) -> bool:
+        used = {name: variables[name] if name in variables else self._names[name] for name in names_in(condition)}
+        key = condition, tuple(used.values())
+        if key not in self._known:
+            self._known[key] = False
+            with contextlib.suppress(Unavailable):
+                self._known[key] = bool(Scope(self._rung.path, used).number(condition))
+        return self._known[key]
+
+    def _neighbours(self, problem: Problem, condition: str) -> Iterator[Problem]:
+        """With one option or one size changed, the smallest changes of a size first."""
+        for name, default in self._op.option_defaults.items():
+            value = getattr(problem, name)
+            if name not in self._rung.header.only and (isinstance(value, bool) or value != default):
+                yield _with(problem, {name: not value if isinstance(value, bool) else default})
+        known = {**self._names, **self._variables(problem)}
+        given = [*map(int, re.findall(r"\b\d+\b", condition)), *(int(known[name]) for name in names_in(condition))]
+        units = [each for each in {*given, *(a * b for a in given for b in given), *USUAL_UNITS} if each > 0]
+        named = [axis for axis, name in enumerate(problem.axes) if name in names_in(condition)]
+        changes = {
+            (size < old, abs(size - old), axis, size)
+            for axis, old in enumerate(problem.shape)
+            if axis in named or not named
+            for unit in units
+            for size in (ceil_div(max(old, 1), unit) * unit, old + 1, unit - 1, unit, unit + 1)
+        }
+        for *_, axis, size in sorted(changes):
+            if size <= MAX_SIZE:
+                yield dataclasses.replace(problem, shape=(*problem.shape[:axis], size, *problem.shape[axis + 1 :]))
+
+    def _bent(self, problem: Problem) -> Problem | None:
+        for _ in range(MOST_CHANGES):
+            variables = self._variables(problem) if self._conditions else {}
+            broken = next((each for each in self._conditions if not self._holds(each, variables)), None)
+            if broken is None:
+                return problem
+            cures = (x for x in self._neighbours(problem, broken) if self._holds(broken, self._variables(x)))
+            if (cure := next(cures, None)) is None:
+                return None
+            problem = cure
+        return None
+
+    def nearest(self, problem: Problem) -> Problem | None:
+        """None if no problem near it is both claimed and sound."""
+        try:
+            bent = self._bent(stored_for(self._rung, _with(problem, self._rung.header.only)))
+            if bent is None or bent.work > max(MOST_GROWTH * problem.work, SMALL_WORK):
+                return None
+            bent.validate()
+        except Unavailable:
+            return None
+        except BadInput:
+            if problem.options.keys() - self._rung.header.only.keys():  # they may not go with those that were forced
+                return None
+            raise
+        return bent if bent.is_judgeable else None
+
+    def fitted(self, problems: Iterable[Problem]) -> list[Problem]:
+        """Each once."""
+        return list(dict.fromkeys(filter(None, map(self.nearest, problems))))
