@@ -52,6 +52,13 @@ bench llm gemv coopmat_gemv coopmat_tiled coopmat_split cublas --suite llm --dty
 bench bf16 coopmat_tiled cublas --dtype bf16 --sizes 256 512 1024 2048 4096 8192
 bench int8 coopmat_tiled cublas amx_int8 --dtype int8 --trans-b --sizes 256 512 1024 2048 4096
 bench ncnn pipelined ncnn --sizes 2048 4096
+
+# Other engines' shaders, after examples/shaders/fetch.sh, and a user's op
+theirs=examples/shaders
+bench foreign-f16 $theirs/ggml_mul_mm.toml $theirs/nvidia_shmem.toml coopmat packed cublas --dtype f16 --trans-b --sizes 4096
+bench foreign-f32 $theirs/ncnn_gemm.toml register_tiled last_wave cublas --dtype f32 --sizes 4096
+bench own-op --op examples/softmax/softmax.py examples/softmax/naive.comp examples/softmax/by_rows.comp --sizes 4096
+
 bench add --op add --sizes 2^10 2^13 2^16 2^20 2^24 2^28
 
 # The CPU ladder, then each rung beside its peers, which are held to the rung's instructions

@@ -1,9 +1,11 @@
 """The pages' commands and code run, their quotations are real, and their links lead somewhere."""
 
+import contextlib
 import importlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -41,6 +43,7 @@ def at_a_small_size(line):
 
 @pages_with("sh")
 def test_commands_work(page, cli):
+    shutil.copytree(ROOT / "examples/softmax", ".", dirs_exist_ok=True)
     for shader in blocks(page, "glsl"):
         if shader.startswith("#version"):
             Path(re.search(r"Save this as `(.*?)`", page.read_text())[1]).write_text(shader)
@@ -58,12 +61,13 @@ def test_python_examples_work(page):
     for text in blocks(page, "python"):
         names = {}
         exec(text, names)
-        assert names.keys() & {"c", "o"}
+        assert names.keys() & {"c", "o", "test_shaders"}
 
 
 @pages_with("glsl", "diff", "c", "py")
 def test_quoted_lines_are_in_the_source(page):
     files = [*ROOT.glob("kernels/*/*"), *ROOT.glob("cpu/*/*"), *ROOT.glob("harness/models/*.py")]
+    files.append(ROOT / "examples/softmax/softmax.py")
     source = {re.sub(r" *//.*", "", line).strip() for file in files for line in file.read_text().splitlines()}
     quotations = [text for text in blocks(page, "glsl", "diff", "c", "py") if not text.startswith("#version")]
     quoted = {re.sub(r"^[+-]| *//.*", "", line).strip() for text in quotations for line in text.splitlines()}
@@ -112,7 +116,8 @@ def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite()
         parser = Parser()
         importlib.import_module(f"harness.{command}").configure(parser)
         args = vars(parser.parse_intermixed_args(words))
-        catalog.find_all(args.get("rungs", ()), args.get("op"))
+        with contextlib.chdir(ROOT):
+            catalog.find_all((x for x in args.get("rungs", ()) if not x.endswith(".toml")), args.get("op"))
         made.add(args.get("label") or args.get("name") or command)
     cited = re.findall(r"runs = \[(.*?)\]", "".join(page.read_text() for page in PAGES))
     assert set(re.findall(r'"(.*?)"', "".join(cited))) <= made

@@ -1,11 +1,12 @@
 """An op's suites, fitted to a rung's tiles and to what it claims to do."""
 
 import contextlib
+import dataclasses
 import random
 from collections.abc import Iterable, Sequence
 
 from harness.arrays.precision import Precision
-from harness.errors import Unavailable
+from harness.errors import BadInput, Unavailable
 from harness.ops import op_for
 from harness.ops.op import Suite
 from harness.ops.problem import Problem
@@ -21,7 +22,7 @@ USUAL_TILE = 16  # for a rung that names none
 
 class Fitter:
     def __init__(self, rung: Rung, precision: Precision, machine: Machine, settings: Settings | None = None) -> None:
-        self._op, self._precision = op_for(rung), precision
+        self._op, self._precision, self._only = op_for(rung), precision, rung.header.only
         self.typical = plan = typical_plan(rung, precision, machine, settings)
         self._edges = [sizes or [USUAL_TILE] for sizes in plan.tiles or [()] * len(self._op.axes)]
         self._claims = Claims(rung, plan.launch.names if rung.kind == "gpu" else plan.parameters)
@@ -32,8 +33,8 @@ class Fitter:
         for shape, options in suite(self._precision, self._edges):
             problem: Problem = self._op.problem(shape, self._precision, **options)
             with contextlib.suppress(Unavailable):
-                with contextlib.suppress(Unmet):  # which fitting may mend
-                    problem.validate()
+                with contextlib.suppress(Unmet, BadInput):  # which fitting may mend
+                    dataclasses.replace(problem, **{**self._only, **options}).validate()
                 problems.append(problem)
         return list(dict.fromkeys(problems))
 

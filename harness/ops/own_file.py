@@ -34,6 +34,7 @@ class Contents(msgspec.Struct, frozen=True):
     flops: Any = None
     tolerance: Any = None
     output_type: Any = None
+    output_shape: Any = None
     options: Mapping[str, Option] = {}
     constraints: tuple[str, ...] = ()
     suites: Mapping[str, tuple[Sizes, ...]] = {}
@@ -61,8 +62,10 @@ class OpFile:
         for name in names:
             if not name.isidentifier() or keyword.iskeyword(name) or names.count(name) > 1:
                 raise BadInput(f"{self.path}: {name!r} cannot name an axis or an option: it is taken, or not a name")
-        for name in ("inputs", "reference", "flops"):
-            if not callable(value := getattr(contents, name)) and (name != "flops" or value is not None):
+        for name in ("inputs", "reference", "flops", "output_shape"):
+            if not callable(value := getattr(contents, name)) and (
+                name in ("inputs", "reference") or value is not None
+            ):
                 raise BadInput(f"{self.path}: {name} must be a function")
         limit = contents.tolerance or 0
         if not (callable(limit) or (isinstance(limit, int | float) and 0 <= limit < 1)):
@@ -119,5 +122,15 @@ class OpFile:
     def reference(self, values: Mapping[str, Any], inputs: Mapping[str, Array]) -> Array:
         """It gets copies, which it may change."""
         wide = {name: x.copy() if x.dtype.kind in "iub" else x.astype(np.float64) for name, x in inputs.items()}
-        result = self.call(self.contents.reference, {**values, **wide}, tuple(wide.values()))
-        return self.numbers(self.contents.reference, "the result of reference", result)
+        function, place = self.contents.reference, self.place(self.contents.reference)
+        given = self.call(function, {**values, **wide}, tuple(wide.values()))
+        result = self.numbers(function, "the result of reference", given)
+        if not result.ndim:
+            raise BadInput(
+                f"{place}: reference gives a single number, of shape (); if that is meant, return it in an array"
+            )
+        if self.contents.output_shape:
+            declared = self.call(self.contents.output_shape, values)
+            if not isinstance(declared, tuple | list) or result.shape != tuple(declared):
+                raise BadInput(f"{place}: reference gives the shape {result.shape}, but output_shape says {declared}")
+        return result

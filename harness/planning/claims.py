@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 from harness.arrays.layout import ceil_div
 from harness.errors import BadInput, Unavailable
 from harness.ops import interface_of, op_for
-from harness.ops.problem import MAX_SIZE, Options, Problem
+from harness.ops.problem import Options, Problem
 from harness.planning.machine import stored_for
 from harness.rungs.expressions import Names, Scope, conditions, names_in
 from harness.rungs.rung import Rung
 
-MOST_CHANGES = 12
+MOST_CHANGES, MOST_SIZE = 12, 1 << 22
 USUAL_UNITS = [1 << power for power in range(1, 11)]
 MOST_GROWTH, SMALL_WORK = 8, 1 << 28  # a bent problem may be so much more work, or else must be this little
+SMALL_BYTES = 64 << 20
 
 
 def _with(problem: Problem, options: Options) -> Problem:
@@ -27,7 +28,7 @@ class Claims:
 
     def __init__(self, rung: Rung, names: Names) -> None:
         self._rung, self._names, self._op = rung, names, op_for(rung)
-        typical = self._op.problem(self._op.shape_of_size(self._op.typical_size), rung.types[0])
+        typical = self._op.problem(self._op.shape_of_size(self._op.typical_size), rung.types[0], **rung.header.only)
         about_problem = self._variables(typical).keys()
         every = conditions([*self._op.constraints, *rung.header.constraints])
         known = {*names, *about_problem}
@@ -67,16 +68,17 @@ class Claims:
             for size in (ceil_div(max(old, 1), unit) * unit, old + 1, unit - 1, unit, unit + 1)
         }
         for *_, axis, size in sorted(changes):
-            if size <= MAX_SIZE:
-                yield dataclasses.replace(problem, shape=(*problem.shape[:axis], size, *problem.shape[axis + 1 :]))
+            yield dataclasses.replace(problem, shape=(*problem.shape[:axis], size, *problem.shape[axis + 1 :]))
 
     def _bent(self, problem: Problem) -> Problem | None:
+        most_work = max(MOST_GROWTH * problem.work, SMALL_WORK) if self._conditions else 0
         for _ in range(MOST_CHANGES):
             variables = self._variables(problem) if self._conditions else {}
             broken = next((each for each in self._conditions if not self._holds(each, variables)), None)
             if broken is None:
                 return problem
-            cures = (x for x in self._neighbours(problem, broken) if self._holds(broken, self._variables(x)))
+            near = (x for x in self._neighbours(problem, broken) if x.work <= most_work and max(x.shape) <= MOST_SIZE)
+            cures = (x for x in near if self._holds(broken, self._variables(x)))
             if (cure := next(cures, None)) is None:
                 return None
             problem = cure
@@ -86,9 +88,13 @@ class Claims:
         """None if no problem near it is both claimed and sound."""
         try:
             bent = self._bent(stored_for(self._rung, _with(problem, self._rung.header.only)))
-            if bent is None or bent.work > max(MOST_GROWTH * problem.work, SMALL_WORK):
+            if bent is None:
                 return None
             bent.validate()
+            if bent.shape != problem.shape and bent.traffic > max(
+                SMALL_BYTES, 0 if self._op.file else 2 * problem.traffic
+            ):
+                return None
         except Unavailable:
             return None
         except BadInput:

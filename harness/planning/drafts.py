@@ -12,7 +12,7 @@ from harness.rungs.spirv import Module, bits_float
 # An expression, and the names that shaders give it, in lower case and with only letters and digits.
 USUAL_NAMES = {
     "M": r"(size|dim|num)?(m|rows)",
-    "N": r"(size|dim|num)?(n|cols|columns)",
+    "N": r"(size|dim|num)?(n|cols)",
     "K": r"(size|dim|num)?(k|depth|inner)",
     **{f"ld{x}": rf"ld{x}|{x}ld|(row)?(stride|pitch){x}|{x}(row)?(stride|pitch|hstep)" for x in "abcd"},
     **{f"stride{x.upper()}": rf"batch(stride|step){x}|{x}batch(stride|step)" for x in "abcd"},
@@ -82,7 +82,7 @@ def _text(value: str) -> str:
 
 
 def _geometry(module: Module) -> Iterator[str]:
-    sizes = module.specialize({}).workgroup
+    sizes = module.workgroup({})
     if any(each is not None for each in module.workgroup_ids) or sizes == (1, 1, 1):
         yield f'workgroup = ["{UNDECIDED}"]  # threads along x, y and z'
         yield f'tile = ["{UNDECIDED}", "{UNDECIDED}"]  # rows and columns of C; x is along N. Or give `grid`'

@@ -1,5 +1,6 @@
 """GLSL, or someone's SPIR-V, to checked SPIR-V."""
 
+import codecs
 import functools
 import re
 import struct
@@ -79,6 +80,11 @@ def _from_glsl(rung: Rung, defines: Defines, with_lines: bool) -> tuple[object, 
     flags += [*(f"-I{folder}" for folder in rung.search_path), *(["-g"] if with_lines else [])]
 
     def write(code: Path) -> None:
+        for file in rung.included:
+            if file.read_bytes().startswith(codecs.BOM_UTF8):
+                raise BadInput(
+                    f"{file}: glslc cannot include a file that starts with a byte-order mark; save it without"
+                )
         includes.require_no_cycle(origin, {**rung.included, origin.resolve(): source}, rung.search_path)
         try:
             run_tool([glslc, *flags, "-o", code.absolute(), "-"], origin, source, origin.parent)

@@ -195,6 +195,10 @@ class Module:
         values = self._values(given)
         return {name: int(values[r]) for r, name in self._names if isinstance(values.get(r), int)}
 
+    def workgroup(self, given: Mapping[int, int]) -> tuple[int, ...]:
+        values = self._values(given)
+        return tuple(values[size] if size[0] == "%" else int(size) for size in self._local_size)
+
     def specialize(self, given: Mapping[int, int]) -> Specialized:
         """`given` maps constant ids to values."""
         values = self._values(given)
@@ -205,7 +209,7 @@ class Module:
         )
         return Specialized(
             self.named_values(given),
-            tuple(values[size] if size[0] == "%" else int(size) for size in self._local_size),
+            self.workgroup(given),
             sum(self._bytes(each, values) for each in self._variables("Workgroup")),
             max((self._bytes(each, values) for each in self._variables("Function", "Private")), default=0),
             fragments,

@@ -91,7 +91,7 @@ def test_a_problem_past_the_hosts_memory(cli, monkeypatch):
         ('tile = ["TILE", "TILE"]', 'tile = ["TILE +", "1"]', "not an expression"),
         ('tile = ["TILE", "TILE"]', 'tile = ["().__class__", "1"]', "may hold only"),
         ('types = ["f32"', 'types = ["f33"', "unknown type"),
-        ("#extension GL_EXT_control_flow_attributes : require", '#include "other.glsl"', "standalone"),
+        ("#extension GL_EXT_control_flow_attributes : require", '#include "other.glsl"', "cannot find other.glsl"),
     ],
 )
 def test_a_fault_in_a_file_gives_its_line(cli, old, new, words):

@@ -68,7 +68,8 @@ def stored(folder, *rows):
     ("new", "flags", "verdict", "status"),
     [
         ({"seconds": 1.01e-3}, ["--fail-on-slowdown"], "tie", 0),
-        ({"seconds": 1.2e-3, "spread": 0.3}, ["--fail-on-slowdown"], "tie", 0),
+        ({"seconds": 1.2e-3, "spread": 0.3}, ["--fail-on-slowdown"], "inconclusive", 0),
+        ({"seconds": 1.2e-3, "spread": 0.3}, ["--strict"], "inconclusive", 1),
         ({"seconds": 1.2e-3}, [], "slower", 0),
         ({"seconds": 1.2e-3}, ["--fail-on-slowdown"], "slower", 1),
         ({"seconds": 1.2e-3}, ["--fail-on-slowdown", 25], "slower", 0),
@@ -135,7 +136,7 @@ def test_an_export_is_enough_to_run_the_shader_elsewhere(cli):
         constants = [values.get(number, 0) for number in range(max(values) + 1)]
         program.barrier()
         code = Path("out", notes["spirv"]).read_bytes()
-        pipeline = Pipeline(context.device, code, len(buffers), constants, len(push), 0)
+        pipeline = Pipeline(context.device, code, len(buffers), 0, constants, len(push), 0)
         program.dispatch(pipeline, [Region(buffer, 0, buffer.nbytes) for buffer in buffers], push, one["grid"])
     program.run()
     c = np.empty((8, 12), np.float32)

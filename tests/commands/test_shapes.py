@@ -61,3 +61,48 @@ def test_a_file_that_cannot_be_read_says_why(text, words):
 
 def test_shapes_on_the_command_line():
     assert [parse_shape(text, OP) for text in ("8", "1X2x3", "2^3x1x1")] == [(8, 8, 8), (1, 2, 3), (8, 1, 1)]
+
+
+PLAIN, A_TURNED, B_TURNED = ({"trans_a": a, "trans_b": b} for a, b in ((False, False), (True, False), (False, True)))
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("M,N,K,Transpose A,Transpose B,Batch Count\n1,2,3,N,T,4", [((1, 2, 3), B_TURNED | {"batch": 4})]),
+        ("index,M,N,K,dtype,tA,tB\n0,1,2,3,bf16,T,N", [((1, 2, 3), A_TURNED, "bf16")]),
+        ("B,M,N,K\n4,1,2,3", [((1, 2, 3), {"batch": 4})]),
+        ("m,n,k,A,B\n1,2,3,f16:row,f16:column", [((1, 2, 3), B_TURNED, "f16")]),
+        ("M,K,N,Bias\n1,3,2,2\n1,3,2,0", [((1, 2, 3), {"bias": True}), ((1, 2, 3), {"bias": False})]),
+        ("M,N,K,Data Type\n1,2,3,torch.float16\n4,5,6,e4m3", [((1, 2, 3), {}, "f16")]),
+        (
+            "[0]:transA,transB,batch_count,m,n,k,a_type,b_type,d_type,activation_type,bias_vector\n"
+            "    C,N,2,1,2,3,f16_r,f16_r,f32_r,relu,0\nIs supported 1\n"
+            "[1]:transA,transB,m,n,k,a_type,b_type\n    N,N,4,5,6,i8_r,i8_r",
+            [
+                ((1, 2, 3), A_TURNED | {"batch": 2, "activation": "relu", "bias": False}, "f16"),
+                ((4, 5, 6), PLAIN, "int8"),
+            ],
+        ),
+        (
+            "Dense,M,N,K,A Transpose,B Transpose\n,1,2,3,N,N\n\nConvolution\n,W,H,N,K\n,9,9,9,9\n\nMore,K,N,M\n,6,5,4",
+            [((1, 2, 3), PLAIN), ((4, 5, 6), {})],
+        ),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_lists_as_they_are_published(text, found):
+    assert read(text) == found
+
+
+def test_each_row_is_measured_in_its_own_type_and_the_rest_is_listed(cli):
+    Path("x.csv").write_text("M,N,K,dtype,tA,tB,us\n8,4,2,f16,T,N,1\n8,4,2,f32,T,N,1\n8,4,2,fp8,N,N,1")
+    done = cli("bench", "tiled", "--only", "--shapes", "x.csv", "--json")
+    assert [(x["dtype"], x["options"]) for x in done.rows] == [(name, {"trans_a": True}) for name in ("f16", "f32")]
+    assert all(words in done.err for words in ("not read: us", "no rung takes fp8", "row-major"))
+    assert "overrides" in cli("bench", "tiled", "--only", "--shapes", "x.csv", "--dtype", "f32").err
+
+
+def test_a_workbook_is_named_as_one():
+    with pytest.raises(BadInput, match="workbook"):
+        read("PK\x03\x04\0\0")

@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 from pathlib import Path
 
@@ -104,7 +105,8 @@ def test_a_missing_feature_is_named():
 
 def test_a_glslc_too_old_for_one_rung_skips_that_rung_alone():
     own_copy("tiled", old="#extension", new="#extension GL_EXT_from_the_future : require\n#extension")
-    assert "GL_EXT_from_the_future" in catalog.why_unavailable(catalog.find("mine.comp"), MACHINE)
+    as_shipped = dataclasses.replace(catalog.find("mine.comp"), step=3)
+    assert "GL_EXT_from_the_future" in catalog.why_unavailable(as_shipped, MACHINE)
 
 
 def test_a_real_gpu_wins_over_the_software_driver(monkeypatch):

@@ -36,6 +36,9 @@ def _choose_launch(rung: Rung, interface: Interface, settings: Settings, device:
 
 def _caveats(rung: Rung, interface: Interface, launch: Launch) -> Iterator[str]:
     """What a description may have left out."""
+    first, last = interface.layouts[0], interface.layouts[-1]
+    if rung.op_file and last.value_bytes // last.itemsize != first.value_bytes // first.itemsize:
+        yield f"the reference gives {last.batch * last.rows} x {last.cols} cells, unlike {first.name}"
     if not (launch.wiring and launch.wiring.push) or rung.op_file:
         return
     mentions = rung.header.mentions
