@@ -234,3 +234,17 @@ def test_threads_share_weights_and_drop_arrays_at_any_time():
     with ThreadPoolExecutor(6) as pool:
         for number, result in enumerate(pool.map(job, range(300))):
             np.testing.assert_allclose(result, number * A @ B, atol=1e-3)
+
+
+def test_a_result_that_is_collected_in_a_cycle_leaves_its_memory_usable():
+    program = """
+import gc, harness, numpy as np
+x = harness.to_device(np.ones((8, 8), np.float32))
+for _ in range(20):
+    cycle = [harness.gemm(x, x, rung="naive")]
+    cycle.append(cycle)
+    assert cycle[0].numpy().sum() == 512
+    del cycle
+    gc.collect()
+"""
+    assert python("-c", program, MALLOC_PERTURB_="165").returncode == 0

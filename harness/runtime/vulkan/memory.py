@@ -23,6 +23,8 @@ class Memory:
         self._device, self._info, self._stream = device, info, stream
         self._spare: list[Buffer] = []  # oldest first
         self._spare_bytes = 0
+        # If only its array held a buffer, the collector would free both when they are in a cycle, spare or not.
+        self._all: set[Buffer] = set()
         self.allocated_bytes = 0  # with the spare ones
 
     def take(self, nbytes: int, reusable: bool) -> Buffer:
@@ -52,6 +54,7 @@ class Memory:
                 f"with {byte_size(self.allocated_bytes)} of its {byte_size(self._info.memory_bytes)} in use here"
             ) from None
         self.allocated_bytes += nbytes
+        self._all.add(buffer)
         return buffer
 
     def give_back(self, buffer: Buffer, reusable: bool) -> None:
@@ -69,4 +72,5 @@ class Memory:
 
     def _free(self, buffer: Buffer) -> None:
         self.allocated_bytes -= buffer.nbytes
+        self._all.remove(buffer)
         self._stream.wait()  # its commands hold the buffer until they have run
