@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from harness.api import (
         DeviceArray,
         Graph,
+        Weights,
         activate,
         add,
         attention,
@@ -15,16 +16,22 @@ if TYPE_CHECKING:
         choose_rung,
         copy,
         empty,
+        from_gguf,
         gemm,
         layer_norm,
+        linear,
         load_results,
         measure_rung,
+        quantize,
+        rms_norm,
+        rope,
         to_device,
     )
 
 __all__ = [
     "DeviceArray",
     "Graph",
+    "Weights",
     "activate",
     "add",
     "attention",
@@ -32,10 +39,15 @@ __all__ = [
     "choose_rung",
     "copy",
     "empty",
+    "from_gguf",
     "gemm",
     "layer_norm",
+    "linear",
     "load_results",
     "measure_rung",
+    "quantize",
+    "rms_norm",
+    "rope",
     "to_device",
 ]
 

@@ -3,14 +3,17 @@
 from harness.api.arrays import DeviceArray, copy, empty, to_device
 from harness.api.attending import attention
 from harness.api.graph import Graph
+from harness.api.language import linear, rope
 from harness.api.products import choose_rung, gemm
-from harness.api.rowwise import activate, add, layer_norm
+from harness.api.rowwise import activate, add, layer_norm, rms_norm
 from harness.api.testing import check_rung, measure_rung
+from harness.api.weights import Weights, from_gguf, quantize
 from harness.results.frames import load_results
 
 __all__ = [
     "DeviceArray",
     "Graph",
+    "Weights",
     "activate",
     "add",
     "attention",
@@ -18,9 +21,14 @@ __all__ = [
     "choose_rung",
     "copy",
     "empty",
+    "from_gguf",
     "gemm",
     "layer_norm",
+    "linear",
     "load_results",
     "measure_rung",
+    "quantize",
+    "rms_norm",
+    "rope",
     "to_device",
 ]

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from harness.api.choosing import DeviceName
 from harness.api.recording import THIS_THREAD, Resident
 from harness.api.resident import copied, copy_between, flattened, new_array, read, require_ready, turn, uploaded, write
+from harness.api.weights import Weights, home_of, moved_to
 from harness.arrays.dlpack import as_numpy
 from harness.arrays.precision import FLOATS, Array, dtype_of, element_of
-from harness.arrays.views import resolved
+from harness.arrays.views import View, fits, layout_for, resolved
 from harness.errors import BadInput
 from harness.ops.problem import Shape
 from harness.runtime.vulkan.context import Context, context_for
@@ -157,6 +158,14 @@ def resident_of(array: DeviceArray) -> Resident:
     return array._array
 
 
+def bytes_of(matrix: DeviceArray) -> DeviceArray:
+    """The memory of a matrix that lies as plain rows, or else of a copy that does."""
+    view = matrix._array.view
+    layout = layout_for(view.element, view.shape)
+    memory, view = matrix._array if fits(view, layout) else matrix.copy()._array
+    return DeviceArray(Resident(memory, View("u8", (layout.nbytes,), (1,), view.offset_bytes, layout.nbytes)))
+
+
 def common_context(arrays: Iterable[object]) -> Context | None:
     """That of the DeviceArrays among these, if there are any."""
     found = None
@@ -175,8 +184,16 @@ def _context(device: DeviceName) -> Context:
     return context_for(select_device(None if device is None else str(device)).index)
 
 
-def to_device(array: ArrayLike, device: DeviceName = None) -> DeviceArray:
+@overload
+def to_device(array: Weights, device: DeviceName = None) -> Weights: ...
+@overload
+def to_device(array: ArrayLike, device: DeviceName = None) -> DeviceArray: ...
+
+
+def to_device(array: ArrayLike | Weights, device: DeviceName = None) -> DeviceArray | Weights:
     """Uploads a copy of anything that NumPy or DLPack can read. A DeviceArray that is there already is returned."""
+    if isinstance(array, Weights):
+        return moved_to(array, (device is None and home_of(array)) or _context(device))
     if isinstance(array, DeviceArray) and (device is None or array._array.context is _context(device)):
         return array
     values = as_numpy("array", array)

@@ -1,15 +1,18 @@
 """Calls that are recorded once, and then run with one submit each time."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from harness.api.arrays import empty, resident_of
+from numpy.typing import ArrayLike
+
+from harness.api.arrays import DeviceArray, empty, resident_of
+from harness.api.exchange import Exchange
 from harness.api.recording import THIS_THREAD, PackingStep, Recording
 from harness.api.resident import require_ready, turn
 from harness.arrays.layout import Layout
-from harness.arrays.precision import dtype_of
+from harness.arrays.precision import Array, dtype_of
 from harness.errors import BadInput
 from harness.planning.tunings import FOLDERS
 from harness.runtime.vulkan import requirements
@@ -27,6 +30,7 @@ class Graph:
         self._executor: Executor | None = None
         self._program: Program | None = None
         self._packings: list[PackingStep] = []
+        self._exchange: Exchange | None = None
         self._is_complete = False
         self._has_run = False
 
@@ -88,13 +92,28 @@ class Graph:
         for allocation in self._recording.written:
             allocation.version += 1
 
-    def run(self) -> None:
-        """Runs the recorded calls on what their arrays hold now, and waits for the end."""
+    def run(
+        self, feed: Mapping[DeviceArray, ArrayLike] | None = None, fetch: Sequence[DeviceArray] = ()
+    ) -> list[Array]:
+        """Runs the recorded calls on what their arrays hold now, and waits for the end.
+
+        In the same submit, each array in `feed` is first given its values, and those in `fetch` are read at the end.
+        """
         self._start()
-        if self._executor and self._program:
-            with self._executor.context:
+        if not (self._executor and self._program):
+            if feed or fetch:
+                raise BadInput("this graph is empty, so it can neither feed nor fetch")
+            return []
+        with self._executor.context:
+            if not (feed or fetch):
                 self._prepare(self._executor)
                 self._program.run()
+                return []
+            feed = feed or {}
+            if self._exchange is None or not self._exchange.serves(feed, fetch):
+                self._exchange = Exchange(self._executor, self._packings, list(feed), fetch)
+            self._prepare(self._executor)
+            return self._exchange.run(feed.values())
 
     def profile(self) -> dict[str, float]:
         """Runs the graph some dozens of times, and gives the seconds of each step and of the whole."""

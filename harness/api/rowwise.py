@@ -16,6 +16,7 @@ from harness.ops.activate import Activate
 from harness.ops.add import Add
 from harness.ops.norm import NORM_EPSILON, Norm
 from harness.ops.problem import Problem, Shape
+from harness.ops.rms_norm import RmsNorm
 from harness.planning.choice import is_auto
 
 
@@ -111,3 +112,17 @@ def activate(
     return _by_rows(
         Activate.op, x, {"bias": bias}, out, (rung, device, parameters), activation=activation_named(activation)
     )
+
+
+def rms_norm(
+    x: ArrayLike,
+    gain: ArrayLike,
+    *,
+    epsilon: float = NORM_EPSILON,
+    rung: RungName = "auto",
+    device: DeviceName = None,
+    out: Operand | None = None,
+    parameters: Parameters = None,
+) -> Any:
+    """Returns `x / sqrt(mean(x * x) + epsilon) * gain` for each row, in the type of `x` or of `out`."""
+    return _by_rows(RmsNorm.op, x, {"gain": gain}, out, (rung, device, parameters), epsilon=real("epsilon", epsilon))

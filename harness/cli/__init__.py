@@ -17,6 +17,8 @@ COMMANDS = {
     "devices": "what this machine has, and what can run on it",
     "ceilings": "what the device can do at best",
     "block": "a transformer block built from rungs, timed step by step",
+    "generate": "continue a prompt with a Llama model",
+    "model": "a Llama model's tokens a second, beside llama.cpp",
     "experiment": "repeat one of the findings in the docs",
     "export": "write a shader's SPIR-V and launch for another engine",
     "report": "regenerate the tables and plots of the docs",

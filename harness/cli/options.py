@@ -200,12 +200,12 @@ def rungs_and_op(names: Sequence[str], op_name: str | None) -> tuple[list[Rung],
 
 
 def requests(args: Arguments, op: Op[Any], host: Machine) -> list[Request]:
-    common = problem_options(args, op)
+    common, usual = problem_options(args, op), PRECISIONS[op.usual_type]
     found = [Request(parse_shape(text, op), {}) for text in args.sizes]
     if args.suite:
         if args.suite.lower() not in op.bench_suites:
             raise unknown("suite", args.suite, op.bench_suites)
-        found += [Request(each.shape, each.options) for each in op.suite(args.suite.lower(), PRECISIONS["f32"], ())]
+        found += [Request(each.shape, each.options) for each in op.suite(args.suite.lower(), usual, ())]
     if args.shapes:
         found += read_shapes(args.shapes, op)
     if not found:

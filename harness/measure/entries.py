@@ -60,6 +60,7 @@ def blank_row(rung: Rung, problem: Problem, device: Device, reason: str = "") ->
         kind=rung.kind,
         step=rung.step,
         sum_dtype=problem.sums,
+        rounds=rung.header.rounds or problem.storage.rounds,
         options=problem.options,
         device_kind=device.kind,
         driver=device.driver,

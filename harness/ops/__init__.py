@@ -59,4 +59,4 @@ def definition_digest(problem: Problem) -> str:
     here = Path(__file__).parent
     if isinstance(problem, OwnProblem):
         return problem.file.digest + source_digest(here / "own_problem.py", here / "oracle.py")
-    return source_digest(here / problem.op, here / "oracle.py")
+    return source_digest(here / problem.op, here / "oracle.py", here.parent / "arrays/blocks.py")

@@ -21,6 +21,7 @@ class Storage:
     elements: tuple[tuple[str, str], ...] = ()  # an operand's name, and its type
     sums: str = ""
     output_apart: bool = False
+    rounds: str = ""  # what the inputs become on their way to the multiplies
 
     @classmethod
     def of(cls, header: Header) -> Self:
@@ -32,6 +33,7 @@ class Storage:
             tuple(header.operands.items()),
             header.sums,
             header.op == "gemm" and (NEW_OUTPUT in header.bindings or f"address({NEW_OUTPUT})" in texts),
+            header.rounds,
         )
 
     def applied(self, layouts: Sequence[Layout]) -> tuple[Layout, ...]:

@@ -1,4 +1,4 @@
-"""ggml's Vulkan backend, through its C interface.
+"""ggml's Vulkan and CPU backends, through its C interface.
 
 It has no timestamps. So a run is timed by the wall clock, as the difference between a graph that holds the node many
 times and one that holds it once: ggml is not charged for the submit.
@@ -20,6 +20,7 @@ from harness.arrays.precision import Array, dtype_of
 from harness.errors import KernelFailure, TooLarge, Unavailable
 from harness.ops.problem import Problem
 from harness.peers._peer import Host, Offer
+from harness.runtime.cpu.features import cpu_name
 from harness.runtime.job import Device, Job
 from harness.runtime.vulkan.clocks import hold_clocks
 from harness.runtime.vulkan.discovery import environment, vulkan
@@ -43,11 +44,16 @@ void *ggml_backend_alloc_ctx_tensors(void *, void *);
 void ggml_backend_buffer_free(void *);
 void ggml_backend_tensor_set(void *, void *, size_t, size_t), ggml_backend_tensor_get(void *, void *, size_t, size_t);
 int ggml_backend_graph_compute(void *, void *);
-void *ggml_backend_vk_init(size_t);
+void *ggml_backend_vk_init(size_t), *ggml_backend_cpu_init(void);
+void ggml_backend_cpu_set_n_threads(void *, int);
+int ggml_cpu_has_sse3(void), ggml_cpu_has_ssse3(void), ggml_cpu_has_avx(void), ggml_cpu_has_avx2(void),
+    ggml_cpu_has_avx512(void), ggml_cpu_has_avx512_vnni(void), ggml_cpu_has_amx_int8(void), ggml_cpu_has_neon(void);
+size_t ggml_quantize_chunk(int type, void *from, void *to, int64_t start, int64_t rows, int64_t length, void *);
 """
-TYPES = {"f32": 0, "f16": 1, "bf16": 30}
+TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q4_0": 2, "q8_0": 8, "q4_k": 12, "q6_k": 14}
+INSTRUCTIONS = ("sse3", "ssse3", "avx", "avx2", "avx512", "avx512_vnni", "amx_int8", "neon")
 F32_SUMS = 10  # GGML_PREC_F32
-LIBRARY = "lib/libggml-vulkan.so.0"
+LIBRARY, CPU_LIBRARY, BASE_LIBRARY = (f"lib/libggml-{name}.so.0" for name in ("vulkan", "cpu", "base"))
 CONTEXT_BYTES, MOST_NODES, FEWEST_NODES = 1 << 20, 256, 4
 TRIAL_SECONDS = 0.02
 
@@ -68,14 +74,35 @@ def fetch() -> None:
 
 
 @functools.cache
-def _open(device: int) -> tuple[Any, Any]:
-    """The library, and its backend on that device. It looks for devices once, so a process gets only one."""
-    ctypes.CDLL(toolchain.vulkan_loader())
+def _library(name: str) -> Any:
     try:
-        library: Any = _ffi.dlopen(str(toolchain.provide("ggml", LIBRARY)))
+        library: Any = _ffi.dlopen(str(toolchain.provide("ggml", name)))
     except OSError as error:
         raise Unavailable(f"cannot load ggml: {error}") from None
     library.ggml_log_set(_silent, _ffi.NULL)
+    return library
+
+
+def quantized(values: Array, kind: str, row_bytes: int) -> Array:
+    """Rows of float32, as the bytes that a file would have."""
+    library, blocks = _library(BASE_LIBRARY), np.empty((len(values), row_bytes), np.uint8)
+    library.ggml_quantize_chunk(TYPES[kind], _address(values), _address(blocks), 0, *values.shape, _ffi.NULL)
+    return blocks
+
+
+@functools.cache
+def _open_cpu(threads: int) -> tuple[Any, Any]:
+    library = _library(CPU_LIBRARY)
+    backend = library.ggml_backend_cpu_init()
+    library.ggml_backend_cpu_set_n_threads(backend, threads)
+    return library, backend
+
+
+@functools.cache
+def _open(device: int) -> tuple[Any, Any]:
+    """The library, and its backend on that device. It looks for devices once, so a process gets only one."""
+    ctypes.CDLL(toolchain.vulkan_loader())
+    library = _library(LIBRARY)
     with environment({**vulkan().variables, "GGML_VK_VISIBLE_DEVICES": str(device)}):
         return library, library.ggml_backend_vk_init(0)
 
@@ -83,11 +110,12 @@ def _open(device: int) -> tuple[Any, Any]:
 class Graph:
     """One node, with its inputs on the device."""
 
-    def __init__(self, device: int) -> None:
-        self.ggml, self._backend = _open(device)
+    def __init__(self, ggml: Any, backend: Any) -> None:
+        self.ggml, self._backend = ggml, backend
         self.context = self.ggml.ggml_init((CONTEXT_BYTES, _ffi.NULL, True))
         self._graph = self.ggml.ggml_new_graph_custom(self.context, 2 * MOST_NODES, False)
         self._inputs: list[tuple[Any, Array]] = []
+        self._weights: list[tuple[Any, Array]] = []
         self._buffer = self._node = _ffi.NULL
         self.nothing = _ffi.NULL
 
@@ -99,16 +127,23 @@ class Graph:
         self._inputs.append((tensor, dense))
         return tensor
 
+    def weights(self, blocks: Array, kind: str, length: int) -> Any:
+        """From a file's bytes, as [rows, bytes]. They are uploaded only once."""
+        tensor = self.ggml.ggml_new_tensor_4d(self.context, TYPES[kind], length, len(blocks), 1, 1)
+        self._weights.append((tensor, blocks))
+        return tensor
+
     def finish(self, node: Any) -> None:
         if not self.ggml.ggml_backend_supports_op(self._backend, node):
             raise Unavailable("ggml has no kernel for this on this device")
         self._node, self._buffer = node, self.ggml.ggml_backend_alloc_ctx_tensors(self.context, self._backend)
         if not self._buffer:
             raise TooLarge("ggml is out of device memory")
+        self.upload(self._weights)
         self.upload()
 
-    def upload(self) -> None:
-        for tensor, values in self._inputs:
+    def upload(self, tensors: Sequence[tuple[Any, Array]] | None = None) -> None:
+        for tensor, values in self._inputs if tensors is None else tensors:
             self.ggml.ggml_backend_tensor_set(tensor, _address(values), 0, values.nbytes)
 
     def fill_result(self, cells: int, value: float) -> None:
@@ -193,22 +228,30 @@ def _trial(graph: Graph) -> float:
 
 
 @contextlib.contextmanager
-def _fastest(problem: Problem, gpu: DeviceInfo, forms: Sequence[Form], buffers: Sequence[Array]) -> Iterator[Job]:
-    hold_clocks(gpu)
+def _fastest(
+    problem: Problem, gpu: DeviceInfo | None, threads: int, forms: Sequence[Form], buffers: Sequence[Array]
+) -> Iterator[Job]:
+    if gpu:
+        hold_clocks(gpu)
+    backend = _open(gpu.index) if gpu else _open_cpu(threads)
     given = [layout.view(buffer) for layout, buffer in zip(problem.layouts, buffers, strict=True)]
     with contextlib.ExitStack() as stack:
-        built = [(form, stack.enter_context(contextlib.closing(Graph(gpu.index)))) for form in forms]
+        built = [(form, stack.enter_context(contextlib.closing(Graph(*backend)))) for form in forms]
         for form, graph in built:
             graph.finish(form.build(graph, given))
         yield GgmlJob(problem, buffers, *(min(built, key=lambda pair: _trial(pair[1])) if built[1:] else built[0]))
 
 
-def ggml_offer(problem: Problem, host: Host, forms: Sequence[Form]) -> Offer:
+def ggml_offer(problem: Problem, host: Host, forms: Sequence[Form], on_gpu: bool = True) -> Offer:
     """It runs the form that is fastest in a short trial."""
-    gpu = host.gpu
+    gpu, build = host.gpu if on_gpu else None, f"llama.cpp {toolchain.GGML_BUILD}"
     if not toolchain.is_provided("ggml", LIBRARY):
         raise Unavailable("is fetched from conda-forge when it is named, as in `bench ggml`")
     if not problem.flops:
         raise Unavailable("takes no empty problem")
-    device = Device(gpu.name, gpu.device.kind, f"{gpu.driver}, llama.cpp {toolchain.GGML_BUILD}")
-    return Offer(device, "ggml", functools.partial(_fastest, problem, gpu, forms))
+    if gpu:
+        device = Device(gpu.name, gpu.device.kind, f"{gpu.driver}, {build}")
+    else:
+        used = [name for name in INSTRUCTIONS if getattr(_library(CPU_LIBRARY), f"ggml_cpu_has_{name}")()]
+        device = Device(cpu_name(), "cpu", f"{build}, built for {', '.join(used) or 'no extensions'}", host.threads)
+    return Offer(device, "ggml", functools.partial(_fastest, problem, gpu, host.threads, forms))

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from harness.rungs.header import Header
 from harness.rungs.rung import Rung, qualified
@@ -38,8 +38,9 @@ class Peer:
     plan: Callable[[Any, Host], Offer]  # takes a problem of its op
     on_gpu: bool = False
     fetch: Callable[[], object] | None = None  # for a peer that is downloaded, and so runs only when it is named
+    rounds: Literal["", "f16", "int8"] = ""  # as in a header
 
     @functools.cached_property
     def rung(self) -> Rung:
-        header = Header(self.summary, self.op, self.types)
+        header = Header(self.summary, self.op, self.types, rounds=self.rounds)
         return Rung(qualified(self.op, self.name), "peer", header)

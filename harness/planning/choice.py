@@ -43,11 +43,11 @@ def _fitted(problem: Problem, machine: Machine, folders: Sequence[Path]) -> Iter
 
 def _options(problem: Problem, machine: Machine, folders: Sequence[Path], shaders_only: bool) -> Iterator[Option]:
     """Best first. The software driver comes last, unless it was asked for."""
-    variables = interface_of(problem).variables
+    variables = interface_of(problem).variables | {"SOFTWARE": not machine.has_real_gpu}
 
     def suits(rung: Rung) -> bool:
         if rung.kind == "peer":
-            return machine.home(rung).kind == "cpu"
+            return machine.home(rung).kind == "cpu" and rung in catalog.unasked(rung.op)
         return bool(Scope(rung.path, variables)(rung.header.auto))
 
     gpu_first = shaders_only or machine.selector is not None or machine.has_real_gpu

@@ -59,6 +59,7 @@ class Row:
     measured_in: str = ""
     label: str = ""
     time: str = ""
+    rounds: str = ""  # what a `linear` rung rounds its inputs to
     axes: tuple[str, ...] = ()  # this and the next only for a user's own op
     metric: Literal["", "gflops", "gbps"] = ""
     format: int = FORMAT

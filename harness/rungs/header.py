@@ -72,6 +72,7 @@ class Header(msgspec.Struct, frozen=True, dict=True):
     dense: bool = False
     operands: Mapping[str, str] = {}
     sums: str = ""
+    rounds: Literal["", "f16", "int8"] = ""  # for `linear`: what it rounds its inputs to
 
     @property
     def is_foreign(self) -> bool:

@@ -28,6 +28,7 @@ class Interface:
     depth: int = 1  # turns of the longest loop of a plain shader
     variant: tuple[str, ...] = ()  # the options in use that change which parameters are best
     constant_b: bool = False  # B is a weight, so a rung that packs it does that only once
+    matrix_types: Precision | None = None  # of its matrix units, if not the problem's own
     epilogue: str = ""  # an option in use that changes the sums, which only some shaders offer
 
     @property

@@ -37,6 +37,7 @@ PACKAGES = {
     "validation": ["vulkan-validation-layers"],
     "simde": ["simde"],
     "ggml": [f"llama.cpp =={GGML_BUILD} cpu*"],  # this build has the Vulkan backend too
+    "llama": [f"llama.cpp =={GGML_BUILD} cpu*", "mkl"],  # its programs, which do load MKL
 }
 UNUSED = ("mkl", "tbb", "llvm-openmp")  # large, and needed only by parts of llama.cpp that are never loaded
 OLDEST_SHADER_TOOLS = (2025, 3)  # bfloat16 and float8
@@ -106,7 +107,7 @@ async def _solve_and_link(packages: list[str], prefix: Path) -> None:
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    records = [each for each in records if each.name.normalized not in UNUSED]
+    records = [each for each in records if each.name.normalized not in UNUSED or "mkl" in packages]
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
 
 

@@ -101,8 +101,8 @@ def build_kernel(rung: Rung, interface: Interface, settings: Settings, threads: 
     require_known(f"parameter of {rung.name}", settings, defaults)
     settings = {name: parameter(value) for name, value in settings.items()}
     _require_instructions(rung)
-    if len(rung.header.types) > 1:
-        raise BadInput(f"{rung.path}: a C rung takes one type")
+    if len(rung.header.types) > 1 and "DTYPE_" not in rung.source:
+        raise BadInput(f"{rung.path}: a C rung takes one type, unless it tells them apart by DTYPE_f32 and the like")
     if interface.epilogue:
         raise Unavailable(f"C rungs take no {interface.epilogue}")
     parameters = defaults | dict(settings)
@@ -116,6 +116,7 @@ def build_kernel(rung: Rung, interface: Interface, settings: Settings, threads: 
 
     targets = tuple(f"-m{name}" for name in rung.header.needs if name in features.X86)
     defines = tuple(f"-D{name}={value:d}" for name, value in settings.items() if value != defaults[name])
+    defines += (f"-DDTYPE_{interface.precision.name}",) if len(rung.header.types) > 1 else ()
     library = build_library(rung, targets, defines)
     code = digest(rung.fingerprint, compiler()[0][1:], FLAGS, targets, defines, scratch_bytes)
     return CKernel(

@@ -68,7 +68,7 @@ class Constants:
         if self._wants(SUBGROUP_SIZE):
             requirements.require_subgroup_size(self.chosen.setdefault(SUBGROUP_SIZE, device.subgroup_size), device)
         if "CooperativeMatrixKHR" in self.module.capabilities and all(map(self._wants, MATRIX_SHAPE)):
-            shapes = requirements.matrix_shapes(device, self._interface.precision)
+            shapes = requirements.matrix_shapes(device, self._interface.matrix_types or self._interface.precision)
             choices = [dict(zip(MATRIX_SHAPE, (s.m, s.n, s.k), strict=True)) for s in shapes]
             fitting = [c for c in choices if all(self.chosen.get(name, size) == size for name, size in c.items())]
             if not fitting:

@@ -9,7 +9,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from harness.arrays.layout import Layout
+from harness.arrays.layout import Layout, whole_chunks
 from harness.arrays.precision import Array
 from harness.runtime.vulkan.bridge import Buffer, LogicalDevice, Program, Staging
 from harness.system.parallel import copy_into
@@ -80,6 +80,14 @@ class Stream:
             if layout.cols != layout.pitch:
                 layout.padding(staged)[...] = 0
             self.next_command().copy(slot.window, buffer, layout.nbytes, at, offset + start)
+
+    def upload_bytes(self, data: Array, buffer: Buffer, offset: int) -> None:
+        """Exactly these, with no padding."""
+        for start in range(0, len(data), WINDOW_BYTES):
+            piece = data[start : start + WINDOW_BYTES]
+            slot, at = self._reserve(whole_chunks(len(piece)))
+            copy_into(slot.window.data[at : at + len(piece)], piece, BYTES_FOR_A_THREAD)
+            self.next_command().copy(slot.window, buffer, len(piece), at, offset + start)
 
     def download(self, target: Array, element: str, buffer: Buffer, offset: int = 0) -> None:
         """The reverse of `upload`. It waits for everything in the stream."""

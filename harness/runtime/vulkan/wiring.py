@@ -18,7 +18,7 @@ from harness.runtime.interface import Interface
 T = TypeVar("T")
 
 SCRATCH, UNUSED = "scratch", "unused"
-OPTIONAL = ("bias", "mask")  # operands that only some problems have
+OPTIONAL = ("bias", "mask", "gate")  # operands that only some problems have
 ADDRESS_OF = re.compile(r"\s*address\(\s*(\w+)\s*\)\s*")
 FORMATS = {
     **{"f16": "e", "f32": "f", "f64": "d", ADDRESS: "Q"},

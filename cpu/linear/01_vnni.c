@@ -1,0 +1,149 @@
+// The CPU's `integer_dot`. X is rounded to bytes, and one instruction multiplies 64 codes by 64 of them, adding four
+// products into each lane. It wants unsigned codes, so each lane starts at minus its bytes' sum times the codes' zero.
+// A tile of rows and tokens shares its loads, and a few tokens at a time stay in the cache while the rows pass.
+/* toml
+op = "linear"
+summary = "X is rounded to bytes, for AVX512-VNNI"
+types = ["q4_0", "q8_0"]
+rounds = "int8"
+needs = ["avx512f", "avx512bw", "avx512vnni", "f16c"]
+constraints = ["X_BYTES == 4", "Y_BYTES == 4", "BM > 0"]
+scratch = "M * ceil_div(K, 64) * 256"
+
+[tune]
+BM = [8, 16, 32, 64]
+*/
+#include <immintrin.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifndef BM // tokens that stay in the L2 cache
+#define BM 32
+#endif
+
+#ifdef DTYPE_q8_0
+enum { IN_WORD = 4, ZERO = 128 }; // codes in a lane's word, and the unsigned code that means zero
+#else
+enum { IN_WORD = 8, ZERO = 8 };
+#endif
+enum { TM = 4, TN = 4, LANES = 16, BLOCK = 32, STEP = LANES * IN_WORD, BLOCKS = STEP / BLOCK, VECTORS = IN_WORD / 4 };
+#define UNROLL _Pragma("GCC unroll 8")
+#define INLINE static inline __attribute__((always_inline))
+
+struct linear {
+    int64_t m, n, k, ldx, ldy, ld_gate;
+    int64_t high_at, parts_at, scales_at; // the words of W at which its planes start
+    int64_t has_bias, has_gate, has_residual;
+};
+
+// STEP terms of one token, as the lanes take them.
+struct step {
+    int8_t bytes[VECTORS][4 * LANES];
+    int32_t start[LANES];
+    float scale[LANES];
+};
+
+static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static void round_step(struct step *to, const float *x, int64_t terms) {
+    memset(to, 0, sizeof *to);
+    for (int first = 0; first < terms; first += BLOCK) {
+        const __m512 low = _mm512_loadu_ps(x + first), high = _mm512_loadu_ps(x + first + LANES);
+        const float peak = _mm512_reduce_max_ps(_mm512_max_ps(_mm512_abs_ps(low), _mm512_abs_ps(high)));
+        const __m512 inverse = _mm512_set1_ps(peak > 1e-36f ? 127 / peak : 0);
+        int32_t values[BLOCK];
+        _mm512_storeu_si512(values, _mm512_cvtps_epi32(_mm512_mul_ps(low, inverse)));
+        _mm512_storeu_si512(values + LANES, _mm512_cvtps_epi32(_mm512_mul_ps(high, inverse)));
+        _Pragma("GCC unroll 32") for (int k = 0; k < BLOCK; k++) {
+            // In a word of codes the even terms come first. Its lower nibbles go with the first vector.
+            const int lane = (first + k) / IN_WORD, place = k % 2 * (IN_WORD / 2) + k % IN_WORD / 2;
+            to->bytes[place % VECTORS][4 * lane + place / VECTORS] = (int8_t)values[k];
+            to->start[lane] -= ZERO * values[k];
+            to->scale[lane] = peak / 127;
+        }
+    }
+}
+
+struct weights {
+    __m512i codes[VECTORS];
+    __m512 scale;
+};
+
+INLINE struct weights load_weights(const uint8_t *codes, const uint16_t *scales, int64_t blocks) {
+    uint8_t bytes[4 * LANES] = {0};
+    uint16_t halves[8] = {0};
+    memcpy(bytes, codes, blocks * (4 * LANES / BLOCKS));
+    memcpy(halves, scales, blocks * sizeof *scales);
+    const __m512i words = _mm512_loadu_si512(bytes), nibble = _mm512_set1_epi8(15);
+    const __m512i lanes = _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    const __m512 few = _mm512_castps128_ps512(_mm_cvtph_ps(_mm_loadu_si128((const void *)halves)));
+    struct weights found = {.scale = _mm512_permutexvar_ps(_mm512_srli_epi32(lanes, BLOCKS == 4 ? 2 : 3), few)};
+    UNROLL for (int v = 0; v < VECTORS; v++) found.codes[v] =
+        VECTORS == 1 ? _mm512_xor_si512(words, _mm512_set1_epi8(-128))
+                     : _mm512_and_si512(v ? _mm512_srli_epi32(words, 4) : words, nibble);
+    return found;
+}
+
+INLINE void add_step(__m512 sums[TM][TN], int tokens, const struct step *x, int64_t steps, const uint8_t *w,
+                     const struct linear *p, int64_t row0, int64_t step, int64_t blocks) {
+    const uint16_t *scales = (const uint16_t *)w + 2 * p->scales_at;
+    UNROLL for (int r = 0; r < TN; r++) {
+        const int64_t block = min(row0 + r, p->n - 1) * (p->k / BLOCK) + step * BLOCKS;
+        const struct weights row = load_weights(w + block * (4 * LANES / BLOCKS), scales + block, blocks);
+        UNROLL for (int t = 0; t < tokens; t++) {
+            const struct step *terms = x + t * steps + step;
+            __m512i whole = _mm512_loadu_si512(terms->start);
+            UNROLL for (int v = 0; v < VECTORS; v++) whole =
+                _mm512_dpbusd_epi32(whole, row.codes[v], _mm512_loadu_si512(terms->bytes[v]));
+            const __m512 scale = _mm512_mul_ps(row.scale, _mm512_loadu_ps(terms->scale));
+            sums[t][r] = _mm512_fmadd_ps(_mm512_cvtepi32_ps(whole), scale, sums[t][r]);
+        }
+    }
+}
+
+static void store(const struct linear *p, void *const *buffers, int64_t token, int64_t row, float sum) {
+    float *cell = (float *)buffers[2] + token * p->ldy + row;
+    if (p->has_bias) sum += ((const float *)buffers[3])[row];
+    if (p->has_gate) {
+        const float gate = ((const float *)buffers[4])[token * p->ld_gate + row];
+        sum *= gate / (1 + expf(-gate));
+    }
+    *cell = p->has_residual ? *cell + sum : sum;
+}
+
+// `tokens` is a constant wherever this is inlined.
+INLINE void multiply_tile(const struct linear *p, void *const *buffers, int64_t token0, int tokens, int64_t row0) {
+    const int64_t steps = (p->k + STEP - 1) / STEP;
+    const struct step *x = (const struct step *)buffers[5] + token0 * steps;
+    __m512 sums[TM][TN];
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int r = 0; r < TN; r++) sums[t][r] = _mm512_setzero_ps();
+    for (int64_t step = 0; step < p->k / STEP; step++)
+        add_step(sums, tokens, x, steps, buffers[1], p, row0, step, BLOCKS);
+    if (p->k % STEP) add_step(sums, tokens, x, steps, buffers[1], p, row0, steps - 1, p->k % STEP / BLOCK);
+    UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int r = 0; r < TN; r++) if (row0 + r < p->n)
+        store(p, buffers, token0 + t, row0 + r, _mm512_reduce_add_ps(sums[t][r]));
+}
+
+int run(const struct linear *p, void *const *buffers, int threads) {
+    const int64_t steps = (p->k + STEP - 1) / STEP;
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for
+        for (int64_t i = 0; i < p->m * steps; i++) {
+            const int64_t token = i / steps, k = i % steps * STEP;
+            round_step((struct step *)buffers[5] + i, (const float *)buffers[0] + token * p->ldx + k,
+                       min(STEP, p->k - k));
+        }
+        for (int64_t first = 0; first < p->m; first += BM) {
+            const int64_t end = min(first + BM, p->m);
+#pragma omp for schedule(dynamic, 16) nowait
+            for (int64_t row0 = 0; row0 < p->n; row0 += TN) {
+                int64_t token = first;
+                for (; token + TM <= end; token += TM) multiply_tile(p, buffers, token, TM, row0);
+                for (; token < end; token++) multiply_tile(p, buffers, token, 1, row0);
+            }
+        }
+    }
+    return 0;
+}

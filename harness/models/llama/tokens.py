@@ -1,0 +1,58 @@
+"""Text to tokens and back, by the `transformers` package's tokenizers."""
+
+from collections.abc import Iterable, Iterator
+
+from harness.errors import BadInput
+from harness.models.llama.checkpoint import Checkpoint
+from harness.models.llama.extras import library, one_line
+from harness.models.llama.opening import folder_of
+
+INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint, name: str | None) -> None:
+        """The model's own, unless another model or folder is named."""
+        self._words, load = checkpoint.sizes.vocabulary, library("transformers").AutoTokenizer.from_pretrained
+        path = checkpoint.path
+        try:
+            if name or (path and path.is_dir()):
+                self._own = load(folder_of(name) if name else path, trust_remote_code=False)
+            elif path:
+                self._own = load(path.parent, gguf_file=path.name, trust_remote_code=False)
+            else:
+                raise BadInput("it has none")
+            if len(self._own) < min(self._words // 2, 100):
+                raise BadInput("it has next to no words")
+        except Exception as error:  # that library has errors of many kinds
+            cure = "" if name else "; name a model that has it, with --tokenizer"
+            raise BadInput(f"{name or checkpoint.name}: cannot load its tokenizer ({one_line(error)}){cure}") from None
+
+    def encode(self, text: str, chat: bool = False) -> list[int]:
+        if any("\ud800" <= each <= "\udfff" for each in text):
+            raise BadInput("the text is not UTF-8")
+        if chat and not self._own.chat_template:
+            raise BadInput("this tokenizer has no chat template; leave out --chat")
+        if chat:
+            text = self._own.apply_chat_template(
+                [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+            )
+        tokens: list[int] = self._own.encode(text, add_special_tokens=not chat)
+        if max(tokens, default=0) >= self._words:
+            raise BadInput(f"the tokenizer gives the token {max(tokens)}, but the model has only {self._words}")
+        return tokens
+
+    def pieces(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
+        """The text that each token adds. A character that is cut between tokens waits for its end."""
+
+        def text(some: list[int]) -> str:
+            return str(self._own.decode(some, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+        so_far = list(prompt)
+        said = len(text(so_far))
+        for token in tokens:
+            so_far.append(token)
+            whole = text(so_far).rstrip(INCOMPLETE)
+            yield whole[said:]
+            said = max(said, len(whole))
+        yield text(so_far)[said:]

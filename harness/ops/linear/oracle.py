@@ -1,0 +1,89 @@
+"""Judges a product with quantised weights against float64. docs/method.md derives the limit."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.arrays.blocks import Format
+from harness.arrays.layout import ceil_div
+from harness.arrays.precision import Array, dtype_of
+from harness.ops.linear.problem import Linear
+from harness.ops.oracle import Comparison, Oracle, judge_cells, random_values, rounding_unit
+from harness.system.parallel import over_products
+
+LIMIT = 8.0
+SUM_WEIGHT = 2  # with LIMIT, the 16 eps that gemm allows a sum
+EPS, HALF_ROUNDING = 2.0**-23, 2.0**-11
+RUN = 32  # terms that share a scale
+WEIGHTS_AT_ONCE = 1 << 20
+
+
+def _by_runs(values: Array) -> Array:
+    padded = np.pad(values, ((0, 0), (0, -values.shape[1] % RUN))) if values.shape[1] % RUN else values
+    return padded.reshape(len(values), padded.shape[1] // RUN, RUN)
+
+
+def _peaks_and_norms(values: Array) -> tuple[Array, Array]:
+    """For each run of each row: the largest magnitude, and the root of the sum of squares."""
+    runs = _by_runs(values.astype(np.float32, copy=False))
+    return np.abs(runs).max(axis=2), np.sqrt(np.einsum("ijk,ijk->ij", runs, runs))
+
+
+@functools.lru_cache(maxsize=1)
+def weights_for(form: Format, *shape: int) -> Array:
+    """Test weights as a file has them. The reference and the peers read these, so their planes are under test too."""
+    return form.random(shape[0], shape[1], np.random.default_rng(shape))
+
+
+@functools.lru_cache(maxsize=1)
+def _arranged(form: Format, *shape: int) -> Array:
+    return form.arranged(weights_for(form, *shape), shape[1])
+
+
+class LinearOracle(Oracle[Linear]):
+    def sample(self, index: int, random: np.random.Generator) -> Array | float:
+        problem, layout = self.problem, self.problem.layouts[index]
+        if layout.name == "W":
+            return _arranged(problem.format, *problem.shape[1:])
+        return random_values(layout, random, scale=8 if layout.name == "gate" else 1)
+
+    def _product(self, x: Array) -> tuple[Array, Array]:
+        """X * W^T, and the unit of each cell's error."""
+        (m, n, k), rounds = self.problem.shape, self.problem.storage.rounds
+        exact, unit, wide = np.zeros((m, n)), np.zeros((m, n), np.float32), x.astype(np.float64)
+        x_peaks, x_norms = _peaks_and_norms(x)
+        step, blocks = ceil_div(WEIGHTS_AT_ONCE, max(k, 1)), weights_for(self.problem.format, n, k)
+
+        def fill(part: int) -> None:
+            rows = slice(part * step, (part + 1) * step)
+            weights = self.problem.format.values(blocks[rows])
+            peaks, norms = _peaks_and_norms(weights)
+            exact[:, rows] = wide @ weights.T.astype(np.float64)
+            unit[:, rows] = SUM_WEIGHT * EPS * math.sqrt(max(k / 4096, 1)) * (x_norms @ norms.T)
+            if rounds:
+                unit[:, rows] += HALF_ROUNDING * np.sqrt(x_norms**2 @ peaks.T**2)
+            if rounds == "int8":
+                unit[:, rows] += np.sqrt(x_peaks**2 @ norms.T**2) / 254
+
+        over_products(fill, ceil_div(n, step) if m else 0)
+        return exact, unit
+
+    def reference(self, given: Sequence[Array]) -> Sequence[Array]:
+        problem = self.problem
+        exact, unit = self._product(given[0][0])
+        if problem.bias:
+            exact += given[3][0]
+            unit += SUM_WEIGHT * EPS * np.abs(given[3][0])
+        if problem.gate:
+            gate = given[4][0].astype(np.float64)
+            factor = gate / (1 + np.exp(-gate))
+            exact *= factor
+            unit = unit * np.abs(factor) + EPS * (1 + np.abs(gate)) * np.abs(exact)  # exp's error grows so
+        if problem.residual:
+            exact += given[2][0].astype(np.float64)
+        return exact[None], (unit + rounding_unit(exact, dtype_of(problem.layouts[2].element)) / LIMIT * 2)[None]
+
+    def compare(self, known: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        return judge_cells(got, known[0], known[1], LIMIT)

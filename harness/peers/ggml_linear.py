@@ -1,0 +1,35 @@
+"""llama.cpp's products with quantised weights, on Vulkan and on the CPU, each on its default path."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from harness.arrays.blocks import FORMATS
+from harness.arrays.precision import Array
+from harness.errors import Unavailable
+from harness.ops.linear.oracle import weights_for
+from harness.ops.linear.problem import Linear
+from harness.peers._ggml import Form, Graph, fetch, ggml_offer
+from harness.peers._peer import Host, Offer, Peer
+
+
+def _product(problem: Linear, graph: Graph, given: Sequence[Array]) -> Any:
+    """It gets X as f32, which is what its kernels for few tokens are made for."""
+    weights = graph.weights(weights_for(problem.format, *problem.shape[1:]), problem.format.name, problem.shape[2])
+    return graph.ggml.ggml_mul_mat(graph.context, weights, graph.input(given[0], "f32"))
+
+
+def plan(on_gpu: bool, problem: Linear, host: Host) -> Offer:
+    if problem.bias or problem.gate or problem.residual or problem.narrow:
+        raise Unavailable("is measured on plain products only")
+    form = Form("f32 activations", functools.partial(_product, problem), lambda x: x.reshape(1, *problem.shape[:2]))
+    return ggml_offer(problem, host, [form], on_gpu)
+
+
+TYPES = ("q4_0", *(name for name in FORMATS if name != "q4_0"))
+PEERS = [
+    Peer(
+        "linear", name, f"llama.cpp's {backend} backend", TYPES, functools.partial(plan, on_gpu), on_gpu, fetch, "int8"
+    )
+    for name, backend, on_gpu in (("ggml", "Vulkan", True), ("ggml_cpu", "CPU", False))
+]

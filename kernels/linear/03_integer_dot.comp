@@ -1,0 +1,212 @@
+#version 460
+// `rows` spends several instructions to make each code a float. Here a first pass rounds X to bytes, with a scale
+// for each 32 terms. The codes then stay whole numbers, and one instruction multiplies and adds four of them.
+// The price is that rounding, which the header declares, and a second dispatch.
+/* toml
+op = "linear"
+summary = "X is rounded to bytes, for integer dot products"
+types = ["q4_0", "q8_0", "q4_k", "q6_k"]
+rounds = "int8"
+workgroup = ["THREADS"]
+tile = ["BM", "SUBGROUPS * WN"]
+passes = 2
+grid = ["ceil_div(N, SUBGROUPS * WN) if PASS else ceil_div(K, 32 * THREADS)", "ceil_div(M, BM) if PASS else M", 1]
+scratch = "M * K // 32 * 48"
+constraints = ["0 < WN * BM <= 64"]
+depth = "K // 8"
+
+[parameters]
+TOKENS = 4
+
+[constants]
+BM = "max(1, min(M, TOKENS))"
+
+[tune]
+SUBGROUPS = [1, 2, 4, 8]
+WN = [1, 2, 4, 8]
+TOKENS = [2, 4, 8]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_EXT_integer_dot_product : require
+
+#ifndef SOURCE // the harness defines these for the types of X and Y, and DTYPE_q8_0 or the like for the weights
+#define SOURCE float
+#define SOURCE_QUAD vec4
+#define TARGET float
+#define TARGET_QUAD vec4
+#define DTYPE_q4_0
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const uint SUBGROUPS = 4;
+layout(constant_id = 3) const uint WN = 4; // rows for a subgroup, which share each load of X
+layout(constant_id = 4) const uint BM = 1; // tokens, which share each load of W
+layout(constant_id = 5) const uint PASS = 0;
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 22) const bool RESIDUAL = false;
+const uint THREADS = SUBGROUPS * SUBGROUP_SIZE;
+
+layout(binding = 0) readonly buffer BufferX { SOURCE_QUAD X[]; };
+layout(binding = 1) readonly buffer Halves { uint16_t halvesOfW[]; };
+layout(binding = 1) readonly buffer Words { uint W[]; };
+layout(binding = 1) readonly buffer Pairs { uvec2 pairsOfW[]; };
+layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
+layout(binding = 2) buffer BufferY { TARGET Y[]; };
+layout(binding = 3) readonly buffer BufferBias { float bias[]; };
+layout(binding = 4) readonly buffer BufferGate { float gate[]; };
+layout(binding = 5) writeonly buffer Rounding { ivec4 rounding[]; }; // the first pass's view of the scratch buffer
+layout(binding = 5) readonly buffer Rounded { ivec4 rounded[]; };    // and the second's
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
+    uint M, N, K;                    // M tokens of K terms, and N rows of weights
+    uint ldx, ldy, ldGate;           // elements from one token to the next
+    uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+};
+
+// A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
+#if defined(DTYPE_q8_0)
+const uint TERMS = 16;
+#else
+const uint TERMS = 32;
+#endif
+struct Piece {
+    uvec4 codes;
+    uvec2 high;         // q6_k's two upper bits of each code
+    uint parts, scales; // a K-quant's two bytes for this piece; the block's one or two f16 scales
+};
+
+uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
+uint halfWord(uint plane, uint index) { return uint(halvesOfW[2 * plane + index]); }
+
+Piece loadPiece(uint at) {
+    Piece piece = Piece(quadsOfW[at], uvec2(0), 0, 0);
+#if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
+    piece.scales = halfWord(scalesAt, at / (32 / TERMS));
+#elif defined(DTYPE_q4_k)
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = W[scalesAt + at / 8];
+#elif defined(DTYPE_q6_k)
+    piece.high = pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = halfWord(scalesAt, at / 8);
+#endif
+    return piece;
+}
+
+// For q4_k, the piece's scale and what is added after it. Otherwise the scales of its first and last 16 terms.
+vec2 factors(Piece piece) {
+    vec2 scales = unpackHalf2x16(piece.scales);
+#if defined(DTYPE_q4_k)
+    return scales * vec2(piece.parts & 255, -float(piece.parts >> 8));
+#elif defined(DTYPE_q6_k)
+    return scales.x * vec2(bitfieldExtract(int(piece.parts), 0, 8), bitfieldExtract(int(piece.parts), 8, 8));
+#else
+    return scales.xx;
+#endif
+}
+
+// Each token has three planes in the scratch buffer, with a quad in each for every 32 terms: the first 16 as bytes,
+// the last 16, and then their scale with the sum of each 16.
+uint roundedAt(uint token, uint plane, uint block) { return (3 * token + plane) * (K / 32) + block; }
+
+// Which of 8 terms a byte is, in the order in which masks take the codes from a word.
+uint termOf(uint word, uint byte) {
+    return TERMS == 16 ? 4 * word + byte % 2 * 2 + byte / 2 : 2 * word + byte % 2 * 4 + byte / 2;
+}
+
+void roundBlock(uint token, uint block) {
+    vec4 terms[8], peaks = vec4(0);
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        terms[i] = vec4(X[token * (ldx / 4) + 8 * block + i]);
+        peaks = max(peaks, abs(terms[i]));
+    }
+    float peak = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), inverse = peak > 1e-36 ? 127 / peak : 0;
+    ivec2 sums = ivec2(0);
+    [[unroll]] for (uint run = 0; run < 2; run++) {
+        ivec4 words = ivec4(0);
+        [[unroll]] for (uint word = 0; word < 4; word++)
+            [[unroll]] for (uint byte = 0; byte < 4; byte++) {
+                uint k = 16 * run + word / 2 * 8 + termOf(word % 2, byte);
+                int value = int(roundEven(terms[k / 4][k % 4] * inverse));
+                words[word] = bitfieldInsert(words[word], value, int(8 * byte), 8);
+                sums[run] += value;
+            }
+        rounding[roundedAt(token, run, block)] = words;
+    }
+    rounding[roundedAt(token, 2, block)] = ivec4(floatBitsToInt(peak / 127), sums, 0);
+}
+
+// Four codes as bytes. `word` counts through the piece.
+int codesOf(Piece piece, uint word) {
+#if defined(DTYPE_q8_0)
+    return int(piece.codes[word]);
+#else
+    uint low = piece.codes[word / 2] >> 4 * (word % 2) & 0x0f0f0f0f;
+    return int(low | (piece.high[word / 4] >> 2 * (word % 4) & 0x03030303) << 4);
+#endif
+}
+
+// `sum` is of codes times bytes, and `plain` of the bytes alone, for one run of 16.
+float scaled(Piece piece, uint run, int sum, int plain) {
+#if defined(DTYPE_q8_0)
+    return factors(piece).x * sum;
+#elif defined(DTYPE_q4_0)
+    return factors(piece).x * (sum - 8 * plain);
+#elif defined(DTYPE_q4_k)
+    return dot(factors(piece), vec2(sum, plain));
+#else
+    return factors(piece)[run] * (sum - 32 * plain);
+#endif
+}
+
+void store(uint token, uint row, float sum) {
+    if (BIAS) sum += bias[row];
+    if (GATE) {
+        float g = gate[token * ldGate + row];
+        sum *= g / (1 + exp(min(-g, 80))); // SiLU
+    }
+    if (RESIDUAL) sum += float(Y[token * ldy + row]);
+    Y[token * ldy + row] = TARGET(sum);
+}
+
+float sums[BM][WN];
+
+void addPieces(Piece pieces[WN], uint t, uint token, uint k0) {
+    ivec4 about = rounded[roundedAt(token, 2, k0 / 32)];
+    [[unroll]] for (uint run = 0; run < TERMS / 16; run++) {
+        ivec4 bytes = rounded[roundedAt(token, k0 / 16 % 2 + run, k0 / 32)];
+        [[unroll]] for (uint r = 0; r < WN; r++) {
+            int sum = 0;
+            [[unroll]] for (uint word = 0; word < 4; word++)
+                sum += dotPacked4x8EXT(codesOf(pieces[r], 4 * run + word), bytes[word]);
+            sums[t][r] += intBitsToFloat(about.x) * scaled(pieces[r], run, sum, about[1 + run]);
+        }
+    }
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    if (PASS == 0) {
+        uint block = group.x * THREADS + gl_LocalInvocationIndex;
+        if (block < K / 32) roundBlock(group.y, block);
+        return;
+    }
+    uint token0 = group.y * BM, row0 = (group.x * SUBGROUPS + gl_SubgroupID) * WN;
+    [[unroll]] for (uint t = 0; t < BM; t++)
+        [[unroll]] for (uint r = 0; r < WN; r++) sums[t][r] = 0;
+
+    for (uint p = gl_SubgroupInvocationID; p < piecesInRow(); p += SUBGROUP_SIZE) {
+        Piece pieces[WN]; // a row past the edge reads the last again, and is never stored
+        [[unroll]] for (uint r = 0; r < WN; r++) pieces[r] = loadPiece(min(row0 + r, N - 1) * piecesInRow() + p);
+        [[unroll]] for (uint t = 0; t < BM; t++) addPieces(pieces, t, min(token0 + t, M - 1), p * TERMS);
+    }
+    [[unroll]] for (uint t = 0; t < BM; t++)
+        [[unroll]] for (uint r = 0; r < WN; r++) {
+            float sum = subgroupAdd(sums[t][r]);
+            if (subgroupElect() && token0 + t < M && row0 + r < N) store(token0 + t, row0 + r, sum);
+        }
+}

@@ -1,0 +1,291 @@
+#version 460
+// Past a token or two, `rows` and `integer_dot` run out of instructions before memory runs out of bandwidth. Here
+// the matrix units multiply, and weights are unpacked straight into their fragments, with no shared memory between.
+// The terms of a sum may come in any order. So each pair of a lane's cells keeps to one piece of one row, and takes
+// the piece's next two terms at each step; X is read in the same order. The subgroups share K.
+/* toml
+op = "linear"
+summary = "For a few tokens: weights are unpacked straight into matrix fragments"
+types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
+rounds = "f16"
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+constraints = ["BN % CM == 0", "BM % CN == 0", "CM * CK % (2 * SUBGROUP_SIZE) == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0",
+               "CK % 8 == 0", "CM % 4 == 0", "BM * BN <= 64 * SUBGROUP_SIZE"]
+fallbacks = [{ CN = 16 }]
+depth = "K // 8"
+auto = "not SOFTWARE"
+
+[parameters] # 0 leaves the choice to the shape
+CN = 8
+ROWS = 0
+TOKENS = 0
+SHARERS = 0
+
+[constants]
+WIDE_X = "X_BYTES == 4"
+BM = "TOKENS or CN * max(1, min(ceil_div(M, CN), 4))"
+BN = "ROWS or CM * (2 if N >= 8192 or M > 2 else 1)"
+ROLLED = "CK < 16"
+SUBGROUPS = "SHARERS or 8"
+
+[tune]
+ROWS = [16, 32, 64]
+SHARERS = [2, 4, 8, 16]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_vote : require
+
+#ifndef SOURCE // the harness defines these for the types of X and Y, and DTYPE_q8_0 or the like for the weights
+#define SOURCE float
+#define SOURCE_QUAD vec4
+#define TARGET float
+#define TARGET_QUAD vec4
+#define DTYPE_q4_0
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 3) const uint CN = 16;
+layout(constant_id = 4) const uint CK = 16;
+layout(constant_id = 5) const bool WIDE_X = true; // X is f32
+layout(constant_id = 6) const bool DIRECT = true; // false fills fragments through shared memory on any device
+layout(constant_id = 7) const uint BM = 16; // a workgroup takes BM tokens and BN rows
+layout(constant_id = 8) const uint BN = 16;
+layout(constant_id = 9) const uint SUBGROUPS = 8;
+layout(constant_id = 10) const bool ROLLED = false; // true keeps a round as loops, which lavapipe compiles sooner
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 22) const bool RESIDUAL = false;
+const uint THREADS = SUBGROUPS * SUBGROUP_SIZE;
+const uint PAIRS = CK / 2; // of cells along K in a fragment, and so the pieces of each row in one round
+const uint WORDS_A = CM * PAIRS / SUBGROUP_SIZE, WORDS_B = CN * PAIRS / SUBGROUP_SIZE; // pairs in one lane
+
+layout(binding = 0) readonly buffer BufferX { uvec4 X[]; };
+layout(binding = 1) readonly buffer Halves { uint16_t halvesOfW[]; };
+layout(binding = 1) readonly buffer Words { uint W[]; };
+layout(binding = 1) readonly buffer Pairs { uvec2 pairsOfW[]; };
+layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
+layout(binding = 2) buffer BufferY { TARGET Y[]; };
+layout(binding = 3) readonly buffer BufferBias { float bias[]; };
+layout(binding = 4) readonly buffer BufferGate { float gate[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
+    uint M, N, K;                    // M tokens of K terms, and N rows of weights
+    uint ldx, ldy, ldGate;           // elements from one token to the next
+    uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+};
+
+// A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
+#if defined(DTYPE_f16)
+const uint TERMS = 8;
+#elif defined(DTYPE_q8_0)
+const uint TERMS = 16;
+#else
+const uint TERMS = 32;
+#endif
+struct Piece {
+    uvec4 codes;
+    uvec2 high;         // q6_k's two upper bits of each code
+    uint parts, scales; // a K-quant's two bytes for this piece; the block's one or two f16 scales
+};
+
+uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
+uint halfWord(uint plane, uint index) { return uint(halvesOfW[2 * plane + index]); }
+
+Piece loadPiece(uint at) {
+    Piece piece = Piece(quadsOfW[at], uvec2(0), 0, 0);
+#if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
+    piece.scales = halfWord(scalesAt, at / (32 / TERMS));
+#elif defined(DTYPE_q4_k)
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = W[scalesAt + at / 8];
+#elif defined(DTYPE_q6_k)
+    piece.high = pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = halfWord(scalesAt, at / 8);
+#endif
+    return piece;
+}
+
+// For q4_k, the piece's scale and what is added after it. Otherwise the scales of its first and last 16 terms.
+vec2 factors(Piece piece) {
+    vec2 scales = unpackHalf2x16(piece.scales);
+#if defined(DTYPE_q4_k)
+    return scales * vec2(piece.parts & 255, -float(piece.parts >> 8));
+#elif defined(DTYPE_q6_k)
+    return scales.x * vec2(bitfieldExtract(int(piece.parts), 0, 8), bitfieldExtract(int(piece.parts), 8, 8));
+#else
+    return scales.xx;
+#endif
+}
+
+// Terms 8 * chunk + 2 * i and the next. The f16 with the bits 0x6400 + c is 1024 + c, so a mask and a subtraction
+// convert two codes at once.
+uint pairOf(Piece piece, uint chunk, uint i) {
+    f16vec2 both = f16vec2(factors(piece)), scale = chunk < 2 ? both.xx : both.yy;
+#if defined(DTYPE_f16)
+    return piece.codes[i];
+#elif defined(DTYPE_q8_0)
+    uint bits = piece.codes[2 * chunk + i / 2] >> 8 * (i % 2) & 0x00ff00ff ^ 0x64806480;
+    precise f16vec2 codes = unpackFloat2x16(bits) - 1152.0hf;
+    return packFloat2x16(codes * scale);
+#elif defined(DTYPE_q6_k)
+    uint place = 8 * (i / 2) + 4 * (chunk % 2) + 2 * (i % 2), word = piece.high[chunk / 2];
+    uint high = (place < 4 ? word << 4 - place : word >> place - 4) & 0x00300030 | 0x64006400;
+    precise f16vec2 codes = unpackFloat2x16(piece.codes[chunk] >> 4 * i & 0x000f000f | high) - 1056.0hf;
+    return packFloat2x16(codes * scale);
+#else
+    // An upper nibble needs no shift: it counts 16 times, and the multiply-add takes that back.
+    f16vec2 raised = unpackFloat2x16(piece.codes[chunk] >> 8 * (i / 2) & 0x000f000f << 4 * (i % 2) | 0x64006400);
+    float16_t unit = i % 2 == 0 ? 1.0hf : 0.0625hf;
+#if defined(DTYPE_q4_0)
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit - 8.0hf));
+    return packFloat2x16(codes * scale);
+#else
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit));
+    return packFloat2x16(fma(codes, both.xx, both.yy));
+#endif
+#endif
+}
+
+// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past any edge.
+uvec4 loadX(uint token, uint chunk) {
+    if (token >= M || 8 * chunk >= K) return uvec4(0);
+    if (!WIDE_X) return X[token * (ldx / 8) + chunk];
+    uint at = token * (ldx / 4) + 2 * chunk;
+    vec4 first = uintBitsToFloat(X[at]), last = TERMS > 8 || 8 * chunk + 4 < K ? uintBitsToFloat(X[at + 1]) : vec4(0);
+    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
+}
+
+void store(uint token, uint row, float sum) {
+    if (BIAS) sum += bias[row];
+    if (GATE) {
+        float g = gate[token * ldGate + row];
+        sum *= g / (1 + exp(min(-g, 80))); // SiLU
+    }
+    if (RESIDUAL) sum += float(Y[token * ldy + row]);
+    Y[token * ldy + row] = TARGET(sum);
+}
+
+// The weights are A, and the tokens are B.
+#define FragmentA coopmat<float16_t, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<float16_t, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+const uint FRAGMENT_WORDS = (CM > CN ? CM : CN) * PAIRS;
+shared uint numbers[FRAGMENT_WORDS], relay[SUBGROUPS * FRAGMENT_WORDS];
+shared float parts[SUBGROUPS * BM * BN]; // [subgroup][token][row]
+uint corner() { return gl_SubgroupID * FRAGMENT_WORDS; }
+
+// For each of this lane's pairs of cells: its row or token times PAIRS, plus which piece it keeps to.
+uint placesA[WORDS_A], placesB[WORDS_B];
+
+// Vulkan does not say which lane holds which cell, so the shader asks: it loads fragments whose cells hold their
+// own numbers. False if a lane's cells do not come in pairs along K. Fragments are then filled by way of `relay`.
+bool findPlaces() {
+    for (uint i = gl_LocalInvocationIndex; i < FRAGMENT_WORDS; i += THREADS) numbers[i] = packHalf2x16(vec2(i, i + 0.5));
+    barrier();
+    FragmentA a;
+    FragmentB b;
+    coopMatLoad(a, numbers, 0, PAIRS, BY_ROWS);
+    coopMatLoad(b, numbers, 0, PAIRS, BY_COLUMNS);
+    bool paired = DIRECT && a.length() == 2 * WORDS_A && b.length() == 2 * WORDS_B;
+    [[unroll]] for (uint w = 0; w < WORDS_A; w++) {
+        placesA[w] = uint(float(a[2 * w]));
+        paired = paired && float(a[2 * w]) == placesA[w] && float(a[2 * w + 1]) == placesA[w] + 0.5;
+    }
+    [[unroll]] for (uint w = 0; w < WORDS_B; w++) {
+        placesB[w] = uint(float(b[2 * w]));
+        paired = paired && float(b[2 * w]) == placesB[w] && float(b[2 * w + 1]) == placesB[w] + 0.5;
+    }
+    if (subgroupAll(paired)) return true;
+    [[unroll]] for (uint w = 0; w < WORDS_A; w++) placesA[w] = w * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    [[unroll]] for (uint w = 0; w < WORDS_B; w++) placesB[w] = w * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    return false;
+}
+
+FragmentA asA(uint words[WORDS_A], bool direct) {
+    FragmentA cells;
+    if (direct) {
+        [[unroll]] for (uint e = 0; e < 2 * WORDS_A; e++) cells[e] = unpackFloat2x16(words[e / 2])[e % 2];
+    } else {
+        subgroupBarrier();
+        [[unroll]] for (uint w = 0; w < WORDS_A; w++) relay[corner() + w * SUBGROUP_SIZE + gl_SubgroupInvocationID] = words[w];
+        subgroupBarrier();
+        coopMatLoad(cells, relay, corner(), PAIRS, BY_ROWS);
+    }
+    return cells;
+}
+
+FragmentB asB(uint words[WORDS_B], bool direct) {
+    FragmentB cells;
+    if (direct) {
+        [[unroll]] for (uint e = 0; e < 2 * WORDS_B; e++) cells[e] = unpackFloat2x16(words[e / 2])[e % 2];
+    } else {
+        subgroupBarrier();
+        [[unroll]] for (uint w = 0; w < WORDS_B; w++) relay[corner() + w * SUBGROUP_SIZE + gl_SubgroupInvocationID] = words[w];
+        subgroupBarrier();
+        coopMatLoad(cells, relay, corner(), PAIRS, BY_COLUMNS);
+    }
+    return cells;
+}
+
+FragmentC sums[BN / CM][BM / CN];
+
+// One round: PAIRS pieces of each row, from `first` on. Past an edge a load takes the last piece or row again.
+void addRound(uint token0, uint row0, uint first, bool direct) {
+    Piece pieces[BN / CM][WORDS_A];
+    [[unroll]] for (uint i = 0; i < BN / CM; i++)
+        [[unroll]] for (uint w = 0; w < WORDS_A; w++) {
+            uint row = min(row0 + i * CM + placesA[w] / PAIRS, N - 1);
+            pieces[i][w] = loadPiece(row * piecesInRow() + min(first + placesA[w] % PAIRS, piecesInRow() - 1));
+        }
+    [[unroll]] for (uint chunk = 0; chunk < TERMS / 8; chunk += ROLLED ? min(K, 1) : 1) {
+        uvec4 terms[BM / CN][WORDS_B];
+        [[unroll]] for (uint j = 0; j < BM / CN; j++)
+            [[unroll]] for (uint w = 0; w < WORDS_B; w++)
+                terms[j][w] = loadX(token0 + j * CN + placesB[w] / PAIRS, (first + placesB[w] % PAIRS) * (TERMS / 8) + chunk);
+        [[unroll]] for (uint step = 0; step < 4; step += ROLLED ? min(K, 1) : 1)
+            [[unroll]] for (uint i = 0; i < BN / CM; i++) {
+                uint weights[WORDS_A], tokens[WORDS_B];
+                [[unroll]] for (uint w = 0; w < WORDS_A; w++) weights[w] = pairOf(pieces[i][w], chunk, step);
+                FragmentA a = asA(weights, direct);
+                [[unroll]] for (uint j = 0; j < BM / CN; j++) {
+                    [[unroll]] for (uint w = 0; w < WORDS_B; w++) tokens[w] = terms[j][w][step];
+                    sums[i][j] = coopMatMulAdd(a, asB(tokens, direct), sums[i][j]);
+                }
+            }
+    }
+}
+
+// All subgroups take as many, if only of zeros: lavapipe loses fragments in a loop whose length differs between them.
+void addRounds(uint token0, uint row0, bool direct) {
+    [[dont_unroll]] for (uint first = 0; first < piecesInRow(); first += SUBGROUPS * PAIRS)
+        addRound(token0, row0, first + gl_SubgroupID * PAIRS, direct);
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    uint token0 = group.y * BM, row0 = group.x * BN;
+    [[unroll]] for (uint i = 0; i < BN / CM; i++)
+        [[unroll]] for (uint j = 0; j < BM / CN; j++) sums[i][j] = FragmentC(0);
+    if (findPlaces()) addRounds(token0, row0, true);
+    else addRounds(token0, row0, false);
+
+    [[unroll]] for (uint i = 0; i < BN / CM; i++)
+        [[unroll]] for (uint j = 0; j < BM / CN; j++)
+            coopMatStore(sums[i][j], parts, (gl_SubgroupID * BM + j * CN) * BN + i * CM, BN, BY_COLUMNS);
+    barrier();
+    for (uint cell = gl_LocalInvocationIndex; cell < min(BM, M - token0) * BN; cell += THREADS) {
+        float sum = 0;
+        [[unroll]] for (uint part = 0; part < SUBGROUPS; part++) sum += parts[part * BM * BN + cell];
+        if (row0 + cell % BN < N) store(token0 + cell / BN, row0 + cell % BN, sum);
+    }
+}

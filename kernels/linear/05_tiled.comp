@@ -1,0 +1,347 @@
+#version 460
+// With many tokens, `fragments` unpacks each weight again for every few of them, and each subgroup loads X for
+// itself. This is gemm's `packed`, with pieces in place of packed B. A first pass rewrites X as f16, in the order in
+// which pieces give up their terms. Its tiles then go through shared memory, and an unpacked fragment serves a whole one.
+/* toml
+op = "linear"
+summary = "For many tokens: tiles of X in shared memory, and weights unpacked into fragments"
+types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
+rounds = "f16"
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+passes = 2
+grid = ["ceil_div(M, BM) if PASS else ceil_div(STAGES * PAIRS, THREADS)",
+        "ceil_div(N, BN) if PASS else ceil_div(ceil_div(M, BM) * BM, TOGETHER)", 1]
+scratch = "ceil_div(M, BM) * BM * STAGES * BK * 2"
+constraints = ["BM % CM == 0", "WN % CN == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0", "CK % 8 == 0", "CN % 4 == 0",
+               "BM * WIDTH % THREADS == 0", "CM * CN % (4 * SUBGROUP_SIZE) == 0", "BM * WN <= 128 * SUBGROUP_SIZE",
+               "BM % TOGETHER == 0"]
+fallbacks = [{ TOKENS = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { TOKENS = 64, WN = 16, SUBGROUPS = 4 }]
+depth = "K // 8"
+auto = "M > 48 and not SOFTWARE"
+
+[parameters] # 0 leaves the choice to the shape
+TOKENS = 0
+
+[constants]
+WIDE_X = "X_BYTES == 4"
+BM = "TOKENS or (128 if ceil_div(M, 128) * ceil_div(N, BN) >= 200 else 64)"
+
+[pushed]
+STAGES = "max(1, ceil_div(K, 4 * BK)) * 4"
+
+[tune]
+TOKENS = [64, 128]
+WN = [16, 32]
+SUBGROUPS = [4, 8]
+LEAD = [1, 2, 4]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_vote : require
+
+#ifndef SOURCE // the harness defines these for the types of X and Y, and DTYPE_q8_0 or the like for the weights
+#define SOURCE float
+#define SOURCE_QUAD vec4
+#define TARGET float
+#define TARGET_QUAD vec4
+#define DTYPE_q4_0
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 3) const uint CN = 16;
+layout(constant_id = 4) const uint CK = 16;
+layout(constant_id = 5) const bool WIDE_X = true; // X is f32
+layout(constant_id = 6) const bool DIRECT = true; // false fills fragments through shared memory on any device
+layout(constant_id = 7) const uint BM = 128; // a workgroup takes BM tokens, and each of its subgroups WN rows
+layout(constant_id = 8) const uint WN = 32;
+layout(constant_id = 9) const uint SUBGROUPS = 8;
+layout(constant_id = 10) const uint LEAD = 1; // stages by which the next pieces are asked for early
+layout(constant_id = 11) const uint PASS = 0;
+layout(constant_id = 12) const uint TOGETHER = 4; // tokens whose loads a packing thread has on their way at once
+layout(constant_id = 13) const bool ROLLED = false; // true keeps a turn as loops, which lavapipe compiles sooner
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 22) const bool RESIDUAL = false;
+const uint THREADS = SUBGROUPS * SUBGROUP_SIZE, BN = SUBGROUPS * WN;
+const uint PAIRS = CK / 2; // of cells along K in a fragment, and so the pieces of each row in one round
+const uint WORDS = CN * PAIRS / SUBGROUP_SIZE; // pairs of weights in one lane
+
+layout(binding = 0) readonly buffer BufferX { uvec4 X[]; };
+layout(binding = 1) readonly buffer Halves { uint16_t halvesOfW[]; };
+layout(binding = 1) readonly buffer Words { uint W[]; };
+layout(binding = 1) readonly buffer Pairs { uvec2 pairsOfW[]; };
+layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
+layout(binding = 2) buffer BufferY { TARGET_QUAD Y[]; };
+layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
+layout(binding = 4) readonly buffer BufferGate { vec4 gate[]; };
+layout(binding = 5) writeonly buffer Packing { uint packing[]; }; // the first pass's view of the scratch buffer
+layout(binding = 5) readonly buffer Packed { uvec4 packedX[]; };  // and the second's
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
+    uint M, N, K;                    // M tokens of K terms, and N rows of weights
+    uint ldx, ldy, ldGate;           // elements from one token to the next
+    uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    uint STAGES;                     // along K, in whole turns
+};
+
+// A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
+#if defined(DTYPE_f16)
+const uint TERMS = 8;
+#elif defined(DTYPE_q8_0)
+const uint TERMS = 16;
+#else
+const uint TERMS = 32;
+#endif
+struct Piece {
+    uvec4 codes;
+    uvec2 high;         // q6_k's two upper bits of each code
+    uint parts, scales; // a K-quant's two bytes for this piece; the block's one or two f16 scales
+};
+
+uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
+uint halfWord(uint plane, uint index) { return uint(halvesOfW[2 * plane + index]); }
+
+Piece loadPiece(uint at) {
+    Piece piece = Piece(quadsOfW[at], uvec2(0), 0, 0);
+#if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
+    piece.scales = halfWord(scalesAt, at / (32 / TERMS));
+#elif defined(DTYPE_q4_k)
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = W[scalesAt + at / 8];
+#elif defined(DTYPE_q6_k)
+    piece.high = pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = halfWord(scalesAt, at / 8);
+#endif
+    return piece;
+}
+
+// For q4_k, the piece's scale and what is added after it. Otherwise the scales of its first and last 16 terms.
+vec2 factors(Piece piece) {
+    vec2 scales = unpackHalf2x16(piece.scales);
+#if defined(DTYPE_q4_k)
+    return scales * vec2(piece.parts & 255, -float(piece.parts >> 8));
+#elif defined(DTYPE_q6_k)
+    return scales.x * vec2(bitfieldExtract(int(piece.parts), 0, 8), bitfieldExtract(int(piece.parts), 8, 8));
+#else
+    return scales.xx;
+#endif
+}
+
+// Terms 8 * chunk + 2 * i and the next. The f16 with the bits 0x6400 + c is 1024 + c, so a mask and a subtraction
+// convert two codes at once.
+uint pairOf(Piece piece, uint chunk, uint i) {
+    f16vec2 both = f16vec2(factors(piece)), scale = chunk < 2 ? both.xx : both.yy;
+#if defined(DTYPE_f16)
+    return piece.codes[i];
+#elif defined(DTYPE_q8_0)
+    uint bits = piece.codes[2 * chunk + i / 2] >> 8 * (i % 2) & 0x00ff00ff ^ 0x64806480;
+    precise f16vec2 codes = unpackFloat2x16(bits) - 1152.0hf;
+    return packFloat2x16(codes * scale);
+#elif defined(DTYPE_q6_k)
+    uint place = 8 * (i / 2) + 4 * (chunk % 2) + 2 * (i % 2), word = piece.high[chunk / 2];
+    uint high = (place < 4 ? word << 4 - place : word >> place - 4) & 0x00300030 | 0x64006400;
+    precise f16vec2 codes = unpackFloat2x16(piece.codes[chunk] >> 4 * i & 0x000f000f | high) - 1056.0hf;
+    return packFloat2x16(codes * scale);
+#else
+    // An upper nibble needs no shift: it counts 16 times, and the multiply-add takes that back.
+    f16vec2 raised = unpackFloat2x16(piece.codes[chunk] >> 8 * (i / 2) & 0x000f000f << 4 * (i % 2) | 0x64006400);
+    float16_t unit = i % 2 == 0 ? 1.0hf : 0.0625hf;
+#if defined(DTYPE_q4_0)
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit - 8.0hf));
+    return packFloat2x16(codes * scale);
+#else
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit));
+    return packFloat2x16(fma(codes, both.xx, both.yy));
+#endif
+#endif
+}
+
+// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past any edge.
+uvec4 loadX(uint token, uint chunk) {
+    if (token >= M || 8 * chunk >= K) return uvec4(0);
+    if (!WIDE_X) return X[token * (ldx / 8) + chunk];
+    uint at = token * (ldx / 4) + 2 * chunk;
+    vec4 first = uintBitsToFloat(X[at]), last = TERMS > 8 || 8 * chunk + 4 < K ? uintBitsToFloat(X[at + 1]) : vec4(0);
+    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
+}
+
+void store(uint token, uint row, vec4 sums) {
+    if (token >= M || row >= N) return;
+    uint quad = (token * ldy + row) / 4;
+    if (BIAS) sums += bias[row / 4];
+    if (GATE) {
+        vec4 g = gate[(token * ldGate + row) / 4];
+        sums *= g / (1 + exp(min(-g, 80))); // SiLU
+    }
+    if (RESIDUAL) sums += vec4(Y[quad]);
+    if (row + 4 <= N) Y[quad] = TARGET_QUAD(sums);
+    else [[unroll]] for (uint e = 0; e < 3; e++) if (row + e < N) Y[quad][e] = TARGET(sums[e]);
+}
+
+// A *stage* is four steps: one chunk of 8 terms from each of a round's pieces. A *turn* of the loop is whole rounds,
+// and an even number of stages. Packed X is [BM tokens][stage][token][step][piece], in pairs of f16.
+const uint BK = 4 * CK, WIDTH = BK / 8, ROUND = TERMS / 8, TURN = 4;
+
+
+void packChunk(uint token0, uint chunk) {
+    uint piece = chunk / ROUND, stage = piece / PAIRS * ROUND + chunk % ROUND;
+    if (stage >= STAGES) return;
+    uvec4 pairs[TOGETHER];
+    [[unroll]] for (uint t = 0; t < TOGETHER; t++) pairs[t] = loadX(token0 + t, chunk);
+    uint first = ((token0 / BM * STAGES + stage) * BM + token0 % BM) * (BK / 2) + piece % PAIRS;
+    [[unroll]] for (uint t = 0; t < TOGETHER; t++)
+        [[unroll]] for (uint step = 0; step < 4; step++) packing[first + (4 * t + step) * PAIRS] = pairs[t][step];
+}
+
+// The tokens are A, and the weights are B.
+#define FragmentA coopmat<float16_t, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<float16_t, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+// Shared memory holds two stages of X, and at the end a patch of Y for each subgroup.
+const uint PITCH = WIDTH + 1, SIDE = BM * PITCH, CHUNKS = BM * WIDTH / THREADS, FRAGMENT_WORDS = CN * PAIRS;
+const uint PITCH_Y = WN / 4 + 2, PATCHES = SUBGROUPS * CM * PITCH_Y;
+shared uvec4 tiles[PASS == 0 ? 1 : 2 * SIDE > PATCHES ? 2 * SIDE : PATCHES];
+shared uint numbers[FRAGMENT_WORDS], relay[SUBGROUPS * FRAGMENT_WORDS];
+uint corner() { return gl_SubgroupID * FRAGMENT_WORDS; }
+
+uint places[WORDS]; // for each of this lane's pairs of weights: its row times PAIRS, plus which piece it keeps to
+
+// As in `fragments`: false if a lane's cells do not come in pairs along K.
+bool findPlaces() {
+    for (uint i = gl_LocalInvocationIndex; i < FRAGMENT_WORDS; i += THREADS) numbers[i] = packHalf2x16(vec2(i, i + 0.5));
+    barrier();
+    FragmentB b;
+    coopMatLoad(b, numbers, 0, PAIRS, BY_COLUMNS);
+    bool paired = DIRECT && b.length() == 2 * WORDS;
+    [[unroll]] for (uint w = 0; w < WORDS; w++) {
+        places[w] = uint(float(b[2 * w]));
+        paired = paired && float(b[2 * w]) == places[w] && float(b[2 * w + 1]) == places[w] + 0.5;
+    }
+    if (subgroupAll(paired)) return true;
+    [[unroll]] for (uint w = 0; w < WORDS; w++) places[w] = w * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    return false;
+}
+
+FragmentB asB(uint words[WORDS], bool direct) {
+    FragmentB cells;
+    if (direct) {
+        [[unroll]] for (uint e = 0; e < 2 * WORDS; e++) cells[e] = unpackFloat2x16(words[e / 2])[e % 2];
+    } else {
+        subgroupBarrier();
+        [[unroll]] for (uint w = 0; w < WORDS; w++) relay[corner() + w * SUBGROUP_SIZE + gl_SubgroupInvocationID] = words[w];
+        subgroupBarrier();
+        coopMatLoad(cells, relay, corner(), PAIRS, BY_COLUMNS);
+    }
+    return cells;
+}
+
+Piece pieces[WN / CN][WORDS], nextPieces[WN / CN][WORDS];
+uvec4 nextX[CHUNKS]; // the next stage, on its way from global to shared memory
+FragmentA a[BM / CM];
+FragmentC sums[BM / CM][WN / CN];
+
+// Past an edge a load takes the last piece or row again. X is zero there, or the sum is never stored.
+void fetchPieces(uint row0, uint round) {
+    [[unroll]] for (uint j = 0; j < WN / CN; j++)
+        [[unroll]] for (uint w = 0; w < WORDS; w++) {
+            uint row = min(row0 + j * CN + places[w] / PAIRS, N - 1);
+            nextPieces[j][w] = loadPiece(row * piecesInRow() + min(round * PAIRS + places[w] % PAIRS, piecesInRow() - 1));
+        }
+}
+
+void fetchX(uint tile, uint stage) {
+    uint first = (tile * STAGES + min(stage, STAGES - 1)) * BM * WIDTH + gl_LocalInvocationIndex;
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) nextX[i] = packedX[first + i * THREADS];
+}
+
+void stageX(uint side) {
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
+        uint chunk = i * THREADS + gl_LocalInvocationIndex;
+        tiles[side + chunk / WIDTH * PITCH + chunk % WIDTH] = nextX[i];
+    }
+}
+
+void readA(uint i, uint side, uint step) {
+    coopMatLoad(a[i], tiles, side + i * CM * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+}
+
+// Multiplies the stage on one side, while the next fills the other.
+void addStage(uint side, uint chunk, bool direct) {
+    [[unroll]] for (uint step = 0; step < 4; step += ROLLED ? min(K, 1) : 1) {
+        FragmentB b[WN / CN];
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) {
+            uint words[WORDS];
+            [[unroll]] for (uint w = 0; w < WORDS; w++) words[w] = pairOf(pieces[j][w], chunk, step);
+            b[j] = asB(words, direct);
+        }
+        if (step == 3) {
+            stageX(SIDE - side);
+            barrier(); // the other side is whole, and nobody reads this one any more
+        }
+        [[unroll]] for (uint i = 0; i < BM / CM; i++) {
+            [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = coopMatMulAdd(a[i], b[j], sums[i][j]);
+            readA(i, step == 3 ? SIDE - side : side, (step + 1) % 4); // as soon as it is spent
+        }
+    }
+}
+
+void addTurn(uint tile, uint row0, uint stage0, bool direct) {
+    [[unroll]] for (uint stage = 0; stage < TURN; stage += ROLLED ? min(K, 1) : 1) {
+        uint chunk = stage % ROUND;
+        fetchX(tile, stage0 + stage + 1);
+        if (chunk == 0) [[unroll]] for (uint j = 0; j < WN / CN; j++)
+            [[unroll]] for (uint w = 0; w < WORDS; w++) pieces[j][w] = nextPieces[j][w];
+        if (chunk + min(LEAD, ROUND) == ROUND) fetchPieces(row0, (stage0 + stage) / ROUND + 1);
+        addStage(stage % 2 * SIDE, chunk, direct);
+    }
+}
+
+void addTerms(uint tile, uint row0) {
+    fetchX(tile, 0);
+    bool direct = findPlaces();
+    fetchPieces(row0, 0);
+    stageX(0);
+    barrier();
+    [[unroll]] for (uint i = 0; i < BM / CM; i++) readA(i, 0, 0);
+    // Every subgroup finds the same, so all meet at the same barriers.
+    if (direct) [[dont_unroll]] for (uint stage = 0; stage < STAGES; stage += TURN) addTurn(tile, row0, stage, true);
+    else [[dont_unroll]] for (uint stage = 0; stage < STAGES; stage += TURN) addTurn(tile, row0, stage, false);
+    barrier();
+}
+
+// A fragment can only be stored whole, a cell at a time. From shared memory its cells leave as quads.
+void storeSums(uint token0, uint row0) {
+    uint base = gl_SubgroupID * CM * PITCH_Y;
+    [[unroll]] for (uint i = 0; i < BM / CM; i++) {
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) coopMatStore(sums[i][j], tiles, base + j * (CN / 4), PITCH_Y, BY_ROWS);
+        subgroupBarrier();
+        [[unroll]] for (uint first = 0; first < CM * WN / 4; first += SUBGROUP_SIZE) {
+            uint q = first + gl_SubgroupInvocationID, token = q / (WN / 4), quad = q % (WN / 4);
+            store(token0 + i * CM + token, row0 + 4 * quad, uintBitsToFloat(tiles[base + token * PITCH_Y + quad]));
+        }
+        subgroupBarrier();
+    }
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    if (PASS == 0) {
+        packChunk(group.y * TOGETHER, group.x * THREADS + gl_LocalInvocationIndex);
+        return;
+    }
+    // x runs along the tokens, so workgroups that share weights run together.
+    uint row0 = group.y * BN + gl_SubgroupID * WN;
+    [[unroll]] for (uint i = 0; i < BM / CM; i++)
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = FragmentC(0);
+    if (K > 0) addTerms(group.x, row0);
+    storeSums(group.x * BM, row0);
+}
