@@ -59,6 +59,20 @@ bench foreign-f16 $theirs/ggml_mul_mm.toml $theirs/nvidia_shmem.toml coopmat pac
 bench foreign-f32 $theirs/ncnn_gemm.toml register_tiled last_wave cublas --dtype f32 --sizes 4096
 bench own-op --op examples/softmax/softmax.py examples/softmax/naive.comp examples/softmax/by_rows.comp --sizes 4096
 
+# Quantised weights, and a model with random ones
+for type in q4_0 q8_0 q4_k q6_k; do
+    bench linear-$type --op linear auto ggml --dtype $type --suite llm
+done
+bench linear-ladder --op linear naive rows integer_dot fragments tiled --dtype q4_0
+for type in q4_0 q8_0; do
+    bench linear-cpu-$type --op linear vnni ggml_cpu --dtype $type --sizes 1x4096x14336 512x4096x4096 --threads 8 --interleave
+done
+for type in q4_0 q4_k q8_0 f16; do
+    run model-$type gemm-ladder model random-8b --dtype $type --repeats 3 --label model-$type
+done
+run model-ladder gemm-ladder model random-8b --dtype q4_0 --linear naive rows integer_dot fragments auto \
+    --prompt 64 --tokens 32 --repeats 2 --only --label model-ladder
+
 bench add --op add --sizes 2^10 2^13 2^16 2^20 2^24 2^28
 
 # The CPU ladder, then each rung beside its peers, which are held to the rung's instructions

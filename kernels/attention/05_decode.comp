@@ -21,8 +21,9 @@ auto = "M * GROUP <= 16"
 CHUNK = "16 // INPUT_BYTES"
 STORED = "ceil_div(D, CHUNK)"
 LANES = "min(SUBGROUP_SIZE, 4 if STORED <= 4 else 8 if STORED <= 8 else 16 if STORED <= 16 else 32)"
-ROWS = "max(1, min(GROUP * M, MOST_ROWS))"
-PARTS = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // 64))"
+SHORT = "HEADS * M * N <= 65536"
+ROWS = "1 if SHORT else max(1, min(GROUP * M, MOST_ROWS))"
+PARTS = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // (16 if SHORT else 64)))"
 SUBGROUPS = "max(1, min(PARTS, MOST_SUBGROUPS, 32 if ROWS * TN <= 8 else 4))"
 SLICES = "min(PARTS // SUBGROUPS, 256)"
 
@@ -58,6 +59,7 @@ layout(constant_id = 12) const uint PASS = 0;
 layout(constant_id = 13) const uint MOST_SUBGROUPS = 24; // in a workgroup; at most 4 if each needs many registers
 layout(constant_id = 14) const uint PARTS = 4;           // of the keys, one for each subgroup
 layout(constant_id = 15) const uint SUBGROUPS = 4;
+layout(constant_id = 16) const bool SHORT = false; // so little work that only the longest chain of steps counts
 const uint THREADS = SUBGROUPS * SUBGROUP_SIZE;
 const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN, CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK;
 const uint MERGED = SLICES < SUBGROUP_SIZE ? SLICES : SUBGROUP_SIZE; // slices that the second pass loads at once

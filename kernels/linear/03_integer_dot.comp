@@ -14,16 +14,19 @@ grid = ["ceil_div(N, SUBGROUPS * WN) if PASS else ceil_div(K, 32 * THREADS)", "c
 scratch = "M * K // 32 * 48"
 constraints = ["0 < WN * BM <= 64"]
 depth = "K // 8"
+auto = "M == 1 and not SOFTWARE"
 
 [parameters]
 TOKENS = 4
+ROWS = 0 # leaves the choice to the shape
 
 [constants]
 BM = "max(1, min(M, TOKENS))"
+WN = "ROWS or (1 if M == 1 else 4 if W_BITS == 8 else 2)"
 
 [tune]
 SUBGROUPS = [1, 2, 4, 8]
-WN = [1, 2, 4, 8]
+ROWS = [1, 2, 4, 8]
 TOKENS = [2, 4, 8]
 */
 #extension GL_EXT_control_flow_attributes : require

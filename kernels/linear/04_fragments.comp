@@ -12,9 +12,9 @@ workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 constraints = ["BN % CM == 0", "BM % CN == 0", "CM * CK % (2 * SUBGROUP_SIZE) == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0",
                "CK % 8 == 0", "CM % 4 == 0", "BM * BN <= 64 * SUBGROUP_SIZE"]
-fallbacks = [{ CN = 16 }]
+fallbacks = [{ CN = 16 }, { ROWS = 16, SHARERS = 4 }, { CN = 16, ROWS = 16, SHARERS = 4 }]
 depth = "K // 8"
-auto = "not SOFTWARE"
+auto = "not SOFTWARE and (M > 1 or W_BITS == 16 or N * K < 100000000)" # else a second dispatch pays
 
 [parameters] # 0 leaves the choice to the shape
 CN = 8
@@ -24,10 +24,10 @@ SHARERS = 0
 
 [constants]
 WIDE_X = "X_BYTES == 4"
-BM = "TOKENS or CN * max(1, min(ceil_div(M, CN), 4))"
-BN = "ROWS or CM * (2 if N >= 8192 or M > 2 else 1)"
+BM = "TOKENS or CN * max(1, min(ceil_div(M, CN), 2))"
+BN = "ROWS or CM * (4 if M > 16 or (M > 2 and N >= 8192 and W_BITS < 8) else 2 if M > 1 or X_BYTES == 4 else 1)"
 ROLLED = "CK < 16"
-SUBGROUPS = "SHARERS or 8"
+SUBGROUPS = "SHARERS or (4 if N >= 8192 or SUBGROUP_SIZE > 32 else 8)"
 
 [tune]
 ROWS = [16, 32, 64]
@@ -154,13 +154,20 @@ uint pairOf(Piece piece, uint chunk, uint i) {
 #endif
 }
 
-// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past any edge.
+// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past its end. A branch around each load
+// would make it wait for the one before, so a load past an edge takes the last token or terms again.
 uvec4 loadX(uint token, uint chunk) {
-    if (token >= M || 8 * chunk >= K) return uvec4(0);
-    if (!WIDE_X) return X[token * (ldx / 8) + chunk];
-    uint at = token * (ldx / 4) + 2 * chunk;
-    vec4 first = uintBitsToFloat(X[at]), last = TERMS > 8 || 8 * chunk + 4 < K ? uintBitsToFloat(X[at + 1]) : vec4(0);
-    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
+    uint first = min(token, M - 1) * ldx, last = (K - 1) / 4;
+    uvec4 pairs;
+    if (WIDE_X) {
+        vec4 early = uintBitsToFloat(X[first / 4 + min(2 * chunk, last)]);
+        vec4 late = uintBitsToFloat(X[first / 4 + min(2 * chunk + 1, last)]);
+        pairs = uvec4(packHalf2x16(early.xy), packHalf2x16(early.zw), packHalf2x16(late.xy), packHalf2x16(late.zw));
+        if (TERMS == 8) pairs.zw &= 2 * chunk < last ? ~0u : 0u;
+    } else {
+        pairs = X[first / 8 + min(chunk, last / 2)];
+    }
+    return pairs & (8 * chunk < K ? ~0u : 0u);
 }
 
 void store(uint token, uint row, float sum) {

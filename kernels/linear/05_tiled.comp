@@ -16,22 +16,18 @@ scratch = "ceil_div(M, BM) * BM * STAGES * BK * 2"
 constraints = ["BM % CM == 0", "WN % CN == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0", "CK % 8 == 0", "CN % 4 == 0",
                "BM * WIDTH % THREADS == 0", "CM * CN % (4 * SUBGROUP_SIZE) == 0", "BM * WN <= 128 * SUBGROUP_SIZE",
                "BM % TOGETHER == 0"]
-fallbacks = [{ TOKENS = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { TOKENS = 64, WN = 16, SUBGROUPS = 4 }]
+fallbacks = [{ BM = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { WN = 16 }]
 depth = "K // 8"
 auto = "M > 48 and not SOFTWARE"
 
-[parameters] # 0 leaves the choice to the shape
-TOKENS = 0
-
 [constants]
 WIDE_X = "X_BYTES == 4"
-BM = "TOKENS or (128 if ceil_div(M, 128) * ceil_div(N, BN) >= 200 else 64)"
 
 [pushed]
 STAGES = "max(1, ceil_div(K, 4 * BK)) * 4"
 
 [tune]
-TOKENS = [64, 128]
+BM = [64, 128]
 WN = [16, 32]
 SUBGROUPS = [4, 8]
 LEAD = [1, 2, 4]
@@ -58,10 +54,10 @@ layout(constant_id = 3) const uint CN = 16;
 layout(constant_id = 4) const uint CK = 16;
 layout(constant_id = 5) const bool WIDE_X = true; // X is f32
 layout(constant_id = 6) const bool DIRECT = true; // false fills fragments through shared memory on any device
-layout(constant_id = 7) const uint BM = 128; // a workgroup takes BM tokens, and each of its subgroups WN rows
+layout(constant_id = 7) const uint BM = 64;  // a workgroup takes BM tokens, and each of its subgroups WN rows
 layout(constant_id = 8) const uint WN = 32;
-layout(constant_id = 9) const uint SUBGROUPS = 8;
-layout(constant_id = 10) const uint LEAD = 1; // stages by which the next pieces are asked for early
+layout(constant_id = 9) const uint SUBGROUPS = 4;
+layout(constant_id = 10) const uint LEAD = 2; // stages by which the next pieces are asked for early
 layout(constant_id = 11) const uint PASS = 0;
 layout(constant_id = 12) const uint TOGETHER = 4; // tokens whose loads a packing thread has on their way at once
 layout(constant_id = 13) const bool ROLLED = false; // true keeps a turn as loops, which lavapipe compiles sooner

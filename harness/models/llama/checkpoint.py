@@ -16,7 +16,7 @@ from harness.system.parallel import over_slices
 
 EMBEDDING, HEAD, LAST_NORM = "token_embd", "output", "output_norm"
 FOR_ODD_ROWS = ("q8_0", "f16")  # what a matrix takes if its rows are not whole blocks of the wanted type
-CELLS_AT_ONCE, TOKENS_AT_ONCE = 1 << 24, 64
+CELLS_AT_ONCE, TOKENS_AT_ONCE = 1 << 24, 128
 MAX_LAYERS = 1024
 
 

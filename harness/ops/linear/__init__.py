@@ -28,13 +28,14 @@ def _interface(problem: Linear) -> Interface:
             raise BadInput("a linear rung's tile has two entries: the tokens and the rows of weights")
         return ceil_div(n, tile[1]), ceil_div(m, tile[0]), 1
 
-    planes = [offset // 4 for offset in problem.format.offsets(n, k)[1:4]]
+    form = problem.format
+    planes = [offset // 4 for offset in form.offsets(n, k)[1:4]]
     sizes = (m, n, k, x.pitch, y.pitch, pitch_of(n, "f32"), *planes)
     switches = {"BIAS": problem.bias, "GATE": problem.gate, "RESIDUAL": problem.residual}
     return interface_for(
         problem,
         bindings=5,
-        facts={"X_BYTES": x.itemsize, "Y_BYTES": y.itemsize},
+        facts={"X_BYTES": x.itemsize, "Y_BYTES": y.itemsize, "W_BITS": 8 * form.block_bytes // form.terms},
         push=struct.pack("9I", *sizes),
         c_arguments=struct.pack("12q", *sizes, *switches.values()),
         switches=switches,
