@@ -86,6 +86,8 @@ class Claims:
 
     def nearest(self, problem: Problem) -> Problem | None:
         """None if no problem near it is both claimed and sound."""
+        if self._op.on_device:  # its options are not known until it is planned
+            return _with(problem, self._rung.header.only)
         try:
             bent = self._bent(stored_for(self._rung, _with(problem, self._rung.header.only)))
             if bent is None:

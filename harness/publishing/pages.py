@@ -14,7 +14,7 @@ from harness.ops.ceiling import CEILING
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
 from harness.publishing.staleness import is_stale
-from harness.results import plots
+from harness.results import model_tables, plots
 from harness.results.capabilities import CAPABILITIES, Facts
 from harness.results.drawing import save
 from harness.results.overview import overview_plot
@@ -25,6 +25,11 @@ from harness.results.tables import TABLES, markdown
 MARK = re.compile(r"^<!-- report (\{.*?\}) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 NOTE = re.compile(r"^\*Out of date: .*\*\n\n", re.MULTILINE)
 ALL_TABLES = TABLES | {"steps": block_figures.steps, "survival": block_figures.survival}
+ALL_TABLES |= {
+    "tokens": model_tables.speeds,
+    "model_steps": model_tables.steps,
+    "perplexity": model_tables.perplexities,
+}
 PLOTS = {
     "overview": overview_plot,
     "speed": plots.speed_plot,

@@ -112,7 +112,7 @@ def roof(row: Row, ceilings: Sequence[Row]) -> Roof | None:
     def best(unit: str, dtype: str) -> float:
         return max((speed(x) for x in own if x.options.get("unit") == unit and x.dtype == dtype), default=0)
 
-    arithmetic = best("matrix", row.dtype) or best("multiply_add", row.sum_dtype)
+    arithmetic = best("matrix", row.rounds or row.dtype) or best("multiply_add", row.sum_dtype)
     memory = best("global_memory", "f32")
     return Roof(arithmetic, memory) if arithmetic and memory and row.ok and row.kind == "gpu" else None
 

@@ -189,6 +189,18 @@ def bandwidth(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     return Table(("what", "type", "time", "GB/s", "of the ceiling"), lines, 2)
 
 
+def streaming(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
+    """Each rung beside its peer, with the share of global memory's speed that each reaches."""
+    most = next(filter(None, (roof(row, ceilings) for row in rows)), None)
+    lines = []
+    for row, share in zip(rows, shares(rows), strict=True):
+        if row.kind != "peer" and share and most:
+            own = (row.gbps or 0) / most.gbps
+            figures = (f"{own:.1%}", f"{own / share.ratio:.1%}", _share(row, share))
+            lines.append((row.problem, row.dtype, _name(row), duration(row.seconds or 0), *figures))
+    return Table(("problem", "type", "rung", "time", "of memory's speed", "the peer", "share"), lines, 3)
+
+
 def memory(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     """All that a shader's buffers take on the device, against its inputs and output."""
     lines = []
@@ -208,5 +220,17 @@ def limits(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
 
 TABLES: dict[str, Callable[[Sequence[Row], Sequence[Row]], Table]] = {
     each.__name__: each
-    for each in (ladder, by_size, best, beside_peers, over_all_shapes, variants, gains, bandwidth, memory, limits)
+    for each in (
+        ladder,
+        by_size,
+        best,
+        beside_peers,
+        over_all_shapes,
+        variants,
+        gains,
+        bandwidth,
+        streaming,
+        memory,
+        limits,
+    )
 }

@@ -7,7 +7,7 @@ import pytest
 from harness.planning import catalog
 from tests.support import available
 
-RUNGS = [rung for op in ("norm", "activate", "copy") for rung in catalog.shipped(op)]
+RUNGS = [rung for op in ("norm", "rms_norm", "rope", "activate", "copy") for rung in catalog.shipped(op)]
 
 
 @pytest.mark.parametrize(("name", "dtype"), [(rung.name, dtype) for rung in RUNGS for dtype in rung.header.types])
@@ -23,6 +23,7 @@ def test_a_rung_passes_its_suites(cli, name, dtype):
         ("norm/workgroup", "total / N", "total / (N + 0.01)"),
         ("norm/workgroup", " + epsilon", ""),
         ("norm/workgroup", "col + 4 <= N", "true"),
+        ("rms_norm/workgroup", " + epsilon", ""),
         ("activate/vectorized", "0.044715", "0.0447"),
         ("activate/vectorized", " + bias[col / 4]", ""),
         ("copy/strided", "at.y * steps[1]", "at.y * steps[2]"),

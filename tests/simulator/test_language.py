@@ -93,6 +93,7 @@ def test_expressions_have_the_drivers_values(kind):
 PROBLEMS = {
     "gemm": ((70, 45, 67), {"beta": 1.0, "batch": 2, "trans_b": True}),
     "attention": ((19, 100, 40), {"causal": True}),
+    "linear": ((5, 37, 256), {"bias": True}),
     "ceiling": ((2, 3), {}),
 }
 

@@ -113,7 +113,8 @@ class RopeOracle(Oracle[Rope]):
 
 
 def _edge_cases(precision: Precision, edges: Edges) -> Cases:
-    for shape, interleaved in itertools.product(((1, 9, 2), (3, 9, 6), (5, 5, 64), (2, 33, 130)), (False, True)):
+    shapes = ((m, capacity, d) for m, capacity in ((1, 9), (5, 5), (2, 33)) for d in (2, 6, 64, 130))
+    for shape, interleaved in itertools.product(shapes, (False, True)):
         yield shape, {"heads": 4, "kv_heads": 2, "interleaved": interleaved}
     yield (0, 3, 8), {}
     yield (5, 9, 128), {"heads": 3, "max_groups": 2}

@@ -1,0 +1,48 @@
+import gguf
+import numpy as np
+import pytest
+
+import harness
+
+RANDOM = np.random.default_rng(0)
+W, X = RANDOM.standard_normal((40, 256), np.float32), RANDOM.standard_normal((3, 256), np.float32)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "q8_0", "q4_0"])
+@pytest.mark.parametrize("place", [np.asarray, harness.to_device])
+def test_a_files_bytes_give_the_product_with_every_option(dtype, place):
+    kind = gguf.GGMLQuantizationType[dtype.upper()]
+    blocks = gguf.quantize(W, kind)
+    gate, residual = np.random.default_rng(1).standard_normal((2, 3, 40), np.float32)
+    weights, bias = harness.from_gguf(blocks.tobytes(), dtype, W.shape), W[:, 0].copy()
+    got = harness.linear(place(X), weights, bias, gate=gate, residual=residual, rung="rows")
+    exact = residual + gate / (1 + np.exp(-gate)) * (X.astype(float) @ gguf.dequantize(blocks, kind).T + bias)
+    np.testing.assert_allclose(np.asarray(got), exact, atol=1e-4)
+    assert harness.quantize(W, dtype).blocks.tobytes() == blocks.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: harness.quantize(W[:, :100], "q4_0"), ValueError, "whole blocks of 32"),
+        (lambda: harness.quantize(W, "q5_1"), ValueError, "q5_1"),
+        (lambda: harness.quantize(W * np.nan, "q8_0"), ValueError, "NaN"),
+        (lambda: harness.from_gguf(bytes(17), "q4_0", (1, 32)), ValueError, "18 bytes, not 17"),
+        (lambda: harness.linear(X, W), TypeError, "quantize"),
+        (lambda: harness.linear(X[:, :32], harness.quantize(W, "q4_0")), ValueError, "256"),
+    ],
+)
+def test_bad_input_names_its_cause(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+def test_a_graph_is_fed_and_read_in_its_run():
+    x, gain = harness.empty(X.shape), harness.to_device(W[0])
+    with harness.Graph() as graph:
+        y = harness.rms_norm(x, gain, epsilon=1e-5)
+    for values in (X, W[:3]):
+        (got,) = graph.run({x: values}, fetch=[y])
+        np.testing.assert_allclose(got, values / np.sqrt((values**2).mean(1, keepdims=True) + 1e-5) * W[0], atol=1e-5)
+    with pytest.raises(ValueError, match="shape"):
+        graph.run({x: W})

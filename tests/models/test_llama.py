@@ -1,0 +1,87 @@
+"""The language model, against a float64 forward pass that shares no kernel with it."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.models.llama import gguf_files, hub_files, uploading
+from harness.models.llama.network import Rungs
+from harness.models.llama.opening import open_checkpoint
+from harness.models.llama.reference import exact_logits
+from harness.models.llama.sequence import Decoder
+from tests.support import MACHINE, own_copy
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONFIG = {"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64}
+CONFIG |= {"num_attention_heads": 1, "vocab_size": 8}
+BRIEF = ("--only", "--prompt", 3, "--tokens", 1, "--repeats", 1)
+
+
+def worst_error(checkpoint, tokens, at_once):
+    """Of the logits after all tokens but two, and then after each of those."""
+    network = uploading.upload(checkpoint, MACHINE.gpu.index, lambda _: None)
+    decoder, first = Decoder(checkpoint, network, len(tokens), Rungs(), at_once), len(tokens) - 2
+    got = [decoder.logits(tokens[:first]), *(decoder.logits([tokens[at]], at) for at in (first, first + 1))]
+    exact = exact_logits(checkpoint, tokens, range(checkpoint.sizes.layers), 512)[-3:]
+    return (np.linalg.norm(np.stack(got)[:, :512] - exact, axis=1) / np.linalg.norm(exact, axis=1)).max()
+
+
+def mixed_file(**sizes):
+    """Mixes types as Q4_K_M does, and ties its embeddings."""
+    plain, finer = (open_checkpoint("random-tiny", dtype) for dtype in ("q4_k", "q6_k"))
+    tensors = plain.tensors | {name: finer.tensors[name] for name in ("blk.0.attn_v", "blk.1.ffn_down")}
+    del tensors[plain.head]
+    sizes = dataclasses.replace(plain.sizes, **sizes)
+    gguf_files.write(dataclasses.replace(plain, sizes=sizes, tensors=tensors, dtype=None), Path("tiny.gguf"))
+    return Path("tiny.gguf")
+
+
+def test_a_gguf_with_mixed_types_and_scaled_rope_gives_the_exact_logits():
+    checkpoint = open_checkpoint(str(mixed_file(stretch=(1.0, 8.0) * 16)))
+    assert ({*map(checkpoint.kind_of, checkpoint.matrices)}, checkpoint.sizes.stretch[1]) == ({"q4_k", "q6_k"}, 8)
+    assert worst_error(checkpoint, list(range(7, 18)), at_once=4) < 0.02
+
+
+def test_a_real_model_gives_the_exact_logits():
+    assert worst_error(open_checkpoint(SMOL), [504, 3575, 282, 4649, 314], at_once=3) < 0.02
+
+
+def test_a_real_model_gives_the_greedy_text_of_transformers(cli):
+    (row,) = cli("generate", SMOL, "The capital of France is", "--tokens", 4, "--json").rows
+    assert (row["tokens"], row["text"]) == ([7042, 30, 7042, 314], " Paris. Paris is")
+
+
+def test_llama_3_slows_only_the_long_waves():
+    scaling = {"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 8192}
+    Path("config.json").write_text(json.dumps(CONFIG | {"rope_theta": 500000, "rope_scaling": scaling}))
+    stretch = hub_files.sizes_of(Path()).stretch
+    assert (stretch[:15], stretch[18:]) == ((1,) * 15, (8,) * 14)
+    assert 1 < stretch[15] < stretch[16] < stretch[17] < 8
+
+
+def test_a_users_rung_is_timed_only_if_the_logits_are_right(cli):
+    own_copy("linear/rows", "right.comp")
+    own_copy("linear/rows", "wrong.comp", "if (RESIDUAL) sum +=", "if (RESIDUAL) sum -=")
+    done = cli("model", "random-tiny", "--linear", "right.comp", "wrong.comp", *BRIEF, "--json")
+    assert (done.status, [row["status"] for row in done.rows]) == (1, ["ok", "ok", "wrong", "wrong"])
+    assert [row["tokens_per_second"] is None for row in done.rows] == [False, False, True, True]
+
+
+def test_bad_models_get_one_line(cli):
+    Path("other").mkdir()
+    Path("other/config.json").write_text(json.dumps(CONFIG | {"model_type": "qwen2"}))
+    assert cli("generate", "other", "Hello").refused("qwen2", "only llama")
+    whole = mixed_file().read_bytes()
+    Path("cut.gguf").write_bytes(whole[: len(whole) // 2])
+    assert cli("generate", "cut.gguf", "Hello").refused("cut short")
+    assert cli("generate", "absent.gguf", "Hello").refused("no such file")
+    assert cli("model", "random-tiny", "--prompt", 9000).refused("9000", "context")
+    assert cli("model", "random-tiny", "--dtype", "q5_1").refused("q5_1")
+
+
+@pytest.mark.skipif(MACHINE.has_real_gpu, reason="a GPU may hold it")
+def test_a_model_past_the_devices_memory_gets_one_line(cli):
+    assert cli("model", "random-8b", "--dtype", "f16").refused("random-8b", "needs")

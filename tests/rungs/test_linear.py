@@ -1,0 +1,51 @@
+"""Products with quantised weights: each rung is right, and the check rejects what unpacking gets wrong."""
+
+import numpy as np
+import pytest
+
+from harness.arrays.blocks import FORMATS
+from harness.planning import catalog
+from tests.support import available, own_copy, verdict
+
+RUNGS = [rung for rung in catalog.shipped("linear") if rung.kind != "peer"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(rung.name, dtype) for rung in RUNGS for dtype in rung.header.types])
+def test_a_rung_passes_a_sample_of_the_edges(cli, name, dtype):
+    available(name, dtype)
+    (row,) = cli("check", name, "--dtype", dtype, "--suite", "edges", "--sample", 6, "--json").rows
+    assert (row["status"], row["passed"] >= 3) == ("ok", True), row["reason"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "old", "new"),
+    [
+        ("q4_0", ">> 4 * (word % 2) &", ">> 4 * (1 - word % 2) &"),
+        ("q4_k", ">> 4 * (word % 2) &", ">> 4 * (1 - word % 2) &"),
+        ("q6_k", ">> 2 * (word % 4) &", ">> 2 * (word % 2) &"),
+        ("q8_0", "at / (32 / TERMS)", "at / (32 / TERMS) / 2 * 2"),
+        ("q4_0", "return scales.xx;", "return scales.xx * 1.05;"),
+        ("q4_k", "-float(piece.parts >> 8)", "0"),
+        *((dtype, "p < piecesInRow();", "p < piecesInRow() - 1;") for dtype in ("q4_0", "q8_0", "q4_k", "q6_k")),
+    ],
+)
+def test_the_widest_limit_rejects_a_swapped_nibble_a_wrong_scale_and_a_lost_block(dtype, old, new):
+    right = available("linear/integer_dot")
+    problem = catalog.problem_for(right, (2, 64, 14336), right.precision(dtype), {})
+    wrong = catalog.find(own_copy(right.name, "mine.comp", old, new))
+    assert (verdict(right, problem).status, verdict(wrong, problem).status) == ("ok", "wrong")
+
+
+def test_a_rung_that_rounds_must_say_so():
+    silent = catalog.find(own_copy("linear/integer_dot", "mine.comp", 'rounds = "int8"', ""))
+    assert verdict(silent, catalog.problem_for(silent, (2, 64, 512), silent.precision("q4_0"), {})).status == "wrong"
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_the_planes_take_at_most_a_tenth_more_than_the_file(dtype):
+    blocks = FORMATS[dtype].random(64, 512, np.random.default_rng(0))
+    assert blocks.nbytes <= FORMATS[dtype].arranged(blocks, 512).nbytes <= 1.1 * blocks.nbytes
+
+
+def test_a_k_that_is_not_whole_blocks_is_refused(cli):
+    assert cli("run", "linear/rows", 1, 8, 96, "--dtype", "q4_k").refused("96", "256")
