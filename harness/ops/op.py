@@ -46,7 +46,7 @@ class Op(Generic[P]):
     expand_size: Callable[[int], Shape] | None = None  # what a single size stands for, if not all axes alike
     is_bandwidth: Callable[[Options], bool] = lambda options: False  # its speed is in bytes, and not operations
     ragged_neighbours: Callable[[P], list[P]] = _ragged  # small problems with the same options, that fit no tile
-    on_device: Callable[[P, DeviceInfo], P] = lambda problem, device: problem  # fills in what the device decides
+    on_device: Callable[[P, DeviceInfo], P] | None = None  # fills in what the device decides
     usual_type: str = "f32"  # one that every suite has its cases in
     constraints: Sequence[str] = ()  # on its sizes and options, for every rung
     file: Path | None = None  # that defines a user's own op

@@ -110,7 +110,8 @@ class Machine:
         if rung.header.is_foreign and getattr(problem, "shared_b", False) and not _hears_of_sharing(rung):
             raise Unavailable("is not told strideB or shared_b, so it cannot take a shared B")
         if rung.kind == "gpu":
-            return self._shader_plan(rung, op_for(rung).on_device(problem, self.gpu), settings or {})
+            on_device = op_for(rung).on_device
+            return self._shader_plan(rung, on_device(problem, self.gpu) if on_device else problem, settings or {})
         if rung.kind == "cpu":
             return self._c_plan(rung, problem, settings or {})
         if settings:
