@@ -6,6 +6,7 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
+from harness.arrays import blocks
 from harness.errors import unknown
 from harness.ops.op import Op
 from harness.ops.oracle import Oracle
@@ -59,4 +60,4 @@ def definition_digest(problem: Problem) -> str:
     here = Path(__file__).parent
     if isinstance(problem, OwnProblem):
         return problem.file.digest + source_digest(here / "own_problem.py", here / "oracle.py")
-    return source_digest(here / problem.op, here / "oracle.py", here.parent / "arrays/blocks.py")
+    return source_digest(here / problem.op, here / "oracle.py", Path(blocks.__file__))

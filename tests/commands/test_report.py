@@ -18,6 +18,7 @@ def test_the_published_tables_agree_with_the_stored_rows(cli):
     for facts in ROOT.glob("results/*/device.json"):
         if json.loads(facts.read_text())["name"] in (ROOT / "docs/devices.md").read_text():
             shutil.copytree(facts.parent, Path("results", facts.parent.name))
+    shutil.copytree(ROOT / "results/perplexity", "results/perplexity")
     done = cli("report", "--check", "--docs", ROOT / "docs")
     assert (done.status, done.out, done.err) == (0, "", "")
 
