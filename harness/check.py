@@ -8,7 +8,7 @@ from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput, Unavailable
 from harness.measure import sanitizing
 from harness.measure.checks import Checks, records
-from harness.ops import all_ops, is_own
+from harness.ops import all_ops, is_own, op_argument
 from harness.planning import catalog, folders
 
 
@@ -30,7 +30,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Arguments) -> int:
-    op = options.op_argument(args.op)
+    op = op_argument(args.op)
     if op and is_own(op) and not args.rungs:
         raise BadInput("name the shaders of this op, or their folder")
     rungs, left_out = folders.find_all(args.rungs, op)

@@ -7,6 +7,7 @@ from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
 from harness.measure.sweep import Sweep
+from harness.ops import op_argument
 from harness.planning import catalog
 from harness.results.comparison import Pair, stored_pairs, stored_side
 from harness.results.rows import Row
@@ -38,7 +39,7 @@ def configure(parser: Parser) -> None:
 def _stored(text: str, args: Arguments) -> list[Row] | None:
     """None for a rung."""
     try:
-        catalog.find(text, options.op_argument(args.op))
+        catalog.find(text, op_argument(args.op))
     except BadInput:
         rows = stored_side(text, args.results)
         if rows is None:

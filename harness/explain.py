@@ -8,6 +8,7 @@ from harness.cli.command import Arguments, Parser, execute
 from harness.errors import Unavailable
 from harness.explaining.explanation import Explanation, explain
 from harness.explaining.transactions import Model
+from harness.measure.diagnosis import flag
 from harness.simulator.listing import CannotSimulate
 from harness.system.text import byte_size, duration, problem_label, rate, settings_label
 
@@ -27,8 +28,7 @@ def configure(parser: Parser) -> None:
     options.add_results(parser)
     for name, meaning in MODEL_FLAGS.items():
         default = getattr(Model, name)
-        flag = f"--{name.replace('_', '-')}"
-        parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})")
+        parser.add_argument(flag(name), type=int, default=default, metavar="N", help=f"{meaning} (default: {default})")
     options.add_problem(parser)
 
 

@@ -51,7 +51,7 @@ def linear(
     """Returns `residual + silu(gate) * (x @ w.T + bias)` in float32.
 
     `x` is [M, K], in float16 or float32. `w` is [N, K], from `quantize` or `from_gguf`. `gate` and `residual` are
-    [M, N]. On matrix units, "auto" rounds `x` and the weights to float16. The rest works as in `gemm`.
+    [M, N]. On a GPU, "auto" may round both to float16, or `x` to bytes. The rest works as in `gemm`.
     """
     tokens, is_plain = operand("x", x), isinstance(w, DeviceArray) and w.dtype == np.float16 and w.ndim == 2
     weights = w if is_plain else _weights(w)

@@ -11,7 +11,7 @@ from harness.errors import Unavailable
 from harness.measure import diagnosis
 from harness.measure.checks import Checks, records
 from harness.measure.sweep import Sweep
-from harness.ops import is_own, op_for, op_named
+from harness.ops import op_argument, op_for
 from harness.planning import catalog, folders
 from harness.planning.machine import Machine
 from harness.planning.tunings import FOLDERS
@@ -39,7 +39,7 @@ class CheckResult:
 
 
 def _op(op: OpName) -> str | None:
-    return None if op is None else os.fspath(op) if is_own(os.fspath(op)) else op_named(os.fspath(op)).name
+    return None if op is None else op_argument(os.fspath(op))
 
 
 def _plain(text: str) -> str:

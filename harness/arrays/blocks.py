@@ -21,7 +21,7 @@ NIBBLE_TERMS = (0, 2, 4, 6, 1, 3, 5, 7)  # in a word of codes, the even terms co
 
 
 class Planes(NamedTuple):
-    """Each is an array of bytes, or else a size or an offset."""
+    """Each is an array of bytes, or 0 if the format has no such plane."""
 
     codes: Array | int
     high: Array | int = 0

@@ -9,6 +9,7 @@ from harness.arrays.blocks import FORMATS
 from harness.cli import output
 from harness.cli.command import Arguments, Parser
 from harness.errors import BadInput, require_known
+from harness.measure.diagnosis import flag
 from harness.models.llama import uploading
 from harness.models.llama.checkpoint import Checkpoint
 from harness.models.llama.network import Network, Rungs
@@ -39,7 +40,7 @@ def add_model(parser: Parser, several: bool) -> None:
         many: dict[str, Any] = (
             {"nargs": "+", "default": ["auto"]} if several and op == "linear" else {"default": "auto"}
         )
-        parser.add_argument(f"--{op.replace('_', '-')}", metavar="RUNG", help=f"the {op} rung (default: auto)", **many)
+        parser.add_argument(flag(op), metavar="RUNG", help=f"the {op} rung (default: auto)", **many)
     parser.add_argument("--device", metavar="INDEX|NAME", help="the Vulkan device (default: the best GPU)")
     parser.add_argument("--json", action="store_true", help="print one JSON list and nothing else")
 

@@ -15,7 +15,7 @@ from harness.cli.shapes import parse_option, parse_shape, parse_size
 from harness.errors import BadInput, unknown
 from harness.measure.diagnosis import flag
 from harness.measure.sweep import Request
-from harness.ops import all_ops, is_own, op_for, op_named
+from harness.ops import all_ops, op_argument, op_for, op_named
 from harness.ops.op import Op
 from harness.ops.problem import Problem
 from harness.planning import catalog
@@ -171,11 +171,6 @@ def settings(args: Arguments) -> dict[str, float]:
 def problem_options(args: Arguments, op: Op[Any]) -> dict[str, Any]:
     given = {key.removeprefix(OPTION): text for key, text in vars(args).items() if key.startswith(OPTION)}
     return {name: parse_option(op, name, text) for name, text in given.items() if text is not None}
-
-
-def op_argument(text: str | None) -> str | None:
-    """The op's plain name, or the path of its file."""
-    return text if not text or is_own(text) else op_named(text).name
 
 
 def one_rung(args: Arguments) -> Rung:

@@ -39,6 +39,11 @@ def op_named(name: str) -> Op[Any]:
     return all_ops()[name.lower()]
 
 
+def op_argument(text: str | None) -> str | None:
+    """The op's plain name, or the path of its file."""
+    return text if not text or is_own(text) else op_named(text).name
+
+
 def op_for(rung: Rung) -> Op[Any]:
     return own_op(rung.op_file) if rung.op_file else all_ops()[rung.op]
 

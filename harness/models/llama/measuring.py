@@ -28,7 +28,7 @@ from harness.system import toolchain
 from harness.system.text import short_name
 
 CHECKED_WORDS = 2048
-LIMIT = 0.05  # on the logits' error, as a share of their size: docs/model.md says why
+LIMIT = 0.05  # on the logits' error, as a share of their size
 PEER = "llama.cpp"
 
 
