@@ -71,13 +71,10 @@ struct weights {
 };
 
 INLINE struct weights load_weights(const uint8_t *codes, const uint16_t *scales, int64_t blocks) {
-    uint8_t bytes[4 * LANES] = {0};
-    uint16_t halves[8] = {0};
-    memcpy(bytes, codes, blocks * (4 * LANES / BLOCKS));
-    memcpy(halves, scales, blocks * sizeof *scales);
-    const __m512i words = _mm512_loadu_si512(bytes), nibble = _mm512_set1_epi8(15);
+    const __m512i words = _mm512_maskz_loadu_epi32((1 << blocks * (LANES / BLOCKS)) - 1, codes);
+    const __m512i halves = _mm512_maskz_loadu_epi16((1 << blocks) - 1, scales), nibble = _mm512_set1_epi8(15);
     const __m512i lanes = _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
-    const __m512 few = _mm512_castps128_ps512(_mm_cvtph_ps(_mm_loadu_si128((const void *)halves)));
+    const __m512 few = _mm512_castps128_ps512(_mm_cvtph_ps(_mm512_castsi512_si128(halves)));
     struct weights found = {.scale = _mm512_permutexvar_ps(_mm512_srli_epi32(lanes, BLOCKS == 4 ? 2 : 3), few)};
     UNROLL for (int v = 0; v < VECTORS; v++) found.codes[v] =
         VECTORS == 1 ? _mm512_xor_si512(words, _mm512_set1_epi8(-128))
@@ -115,7 +112,7 @@ static void store(const struct linear *p, void *const *buffers, int64_t token, i
 // `tokens` is a constant wherever this is inlined.
 INLINE void multiply_tile(const struct linear *p, void *const *buffers, int64_t token0, int tokens, int64_t row0) {
     const int64_t steps = (p->k + STEP - 1) / STEP;
-    const struct step *x = (const struct step *)buffers[5] + token0 * steps;
+    const struct step *x = (const struct step *)buffers[6] + token0 * steps;
     __m512 sums[TM][TN];
     UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int r = 0; r < TN; r++) sums[t][r] = _mm512_setzero_ps();
     for (int64_t step = 0; step < p->k / STEP; step++)
@@ -132,7 +129,7 @@ int run(const struct linear *p, void *const *buffers, int threads) {
 #pragma omp for
         for (int64_t i = 0; i < p->m * steps; i++) {
             const int64_t token = i / steps, k = i % steps * STEP;
-            round_step((struct step *)buffers[5] + i, (const float *)buffers[0] + token * p->ldx + k,
+            round_step((struct step *)buffers[6] + i, (const float *)buffers[0] + token * p->ldx + k,
                        min(STEP, p->k - k));
         }
         for (int64_t first = 0; first < p->m; first += BM) {

@@ -3,7 +3,7 @@
 from harness.api.arrays import DeviceArray, copy, empty, to_device
 from harness.api.attending import attention
 from harness.api.graph import Graph
-from harness.api.language import linear, rope
+from harness.api.language import embed, linear, rope
 from harness.api.products import choose_rung, gemm
 from harness.api.rowwise import activate, add, layer_norm, rms_norm
 from harness.api.testing import check_rung, measure_rung
@@ -20,6 +20,7 @@ __all__ = [
     "check_rung",
     "choose_rung",
     "copy",
+    "embed",
     "empty",
     "from_gguf",
     "gemm",

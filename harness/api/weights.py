@@ -28,6 +28,7 @@ class Weights:
     def __init__(self, form: Format, shape: tuple[int, int], blocks: Array | None) -> None:
         self._format, self.shape, self._blocks = form, shape, blocks
         self._uploads: dict[Context, Resident] = {}
+        self._planes: Array | None = None
 
     @property
     def dtype(self) -> str:
@@ -59,7 +60,10 @@ def home_of(weights: Weights) -> Context | None:
 
 
 def planes_of(weights: Weights) -> Array:
-    return weights._format.arranged(weights.blocks, weights.shape[1])
+    """On the host, for a CPU rung."""
+    if weights._planes is None:
+        weights._planes = weights._format.arranged(weights.blocks, weights.shape[1])
+    return weights._planes
 
 
 def _upload(chunks: Iterable[Array], form: Format, shape: tuple[int, int], context: Context) -> Resident:

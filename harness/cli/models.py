@@ -58,7 +58,7 @@ def rungs(args: Arguments, linear: str, checkpoint: Checkpoint) -> Rungs:
         rung = catalog.find(name, op)
         if (rung.op, rung.kind) != (op, "gpu"):
             raise BadInput(f"{rung.name} is not a shader for {op}")
-        if op == "linear" and (lacking := {*map(checkpoint.kind_of, checkpoint.matrices)} - {*rung.header.types}):
+        if op == "linear" and (lacking := {*map(checkpoint.kind_of, checkpoint.multiplied)} - {*rung.header.types}):
             raise BadInput(f"{rung.name} does not take {min(lacking)}, which this model has")
     return Rungs(**chosen)
 

@@ -7,7 +7,9 @@ times and one that holds it once: ggml is not charged for the submit.
 import contextlib
 import ctypes
 import functools
+import itertools
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +47,12 @@ void ggml_backend_buffer_free(void *);
 void ggml_backend_tensor_set(void *, void *, size_t, size_t), ggml_backend_tensor_get(void *, void *, size_t, size_t);
 int ggml_backend_graph_compute(void *, void *);
 void *ggml_backend_vk_init(size_t), *ggml_backend_cpu_init(void);
+void *ggml_backend_cpu_reg(void), *ggml_backend_reg_dev_get(void *, size_t);
+void *ggml_backend_reg_get_proc_address(void *, const char *);
+const char *ggml_backend_buft_name(void *);
+size_t ggml_backend_buft_get_alloc_size(void *, void *);
+void *ggml_backend_buft_alloc_buffer(void *, size_t), *ggml_backend_buffer_get_base(void *);
+int ggml_backend_tensor_alloc(void *buffer, void *tensor, void *address);
 void ggml_backend_cpu_set_n_threads(void *, int);
 int ggml_cpu_has_sse3(void), ggml_cpu_has_ssse3(void), ggml_cpu_has_avx(void), ggml_cpu_has_avx2(void),
     ggml_cpu_has_avx512(void), ggml_cpu_has_avx512_vnni(void), ggml_cpu_has_amx_int8(void), ggml_cpu_has_neon(void);
@@ -64,6 +72,10 @@ _silent = _ffi.callback("void(int, const char *, void *)", lambda *_: None)
 
 def _address(values: Array) -> Any:
     return _ffi.cast("void *", values.ctypes.data)
+
+
+def is_fetched() -> bool:
+    return toolchain.is_provided("ggml", LIBRARY)
 
 
 def fetch() -> None:
@@ -99,6 +111,17 @@ def _open_cpu(threads: int) -> tuple[Any, Any]:
 
 
 @functools.cache
+def cpu_rearrangements() -> dict[str, Any]:
+    """The kinds of buffer in which this build sorts weights for its fastest CPU kernels, as llama.cpp has it do."""
+    library = _library(CPU_LIBRARY)
+    registry = library.ggml_backend_cpu_reg()
+    listing = library.ggml_backend_reg_get_proc_address(registry, b"ggml_backend_dev_get_extra_bufts")
+    kinds = _ffi.cast("void **(*)(void *)", listing)(library.ggml_backend_reg_dev_get(registry, 0))
+    found = itertools.takewhile(bool, (kinds[index] for index in itertools.count()))
+    return {os.fsdecode(_ffi.string(library.ggml_backend_buft_name(kind))): kind for kind in found}
+
+
+@functools.cache
 def _open(device: int) -> tuple[Any, Any]:
     """The library, and its backend on that device. It looks for devices once, so a process gets only one."""
     ctypes.CDLL(toolchain.vulkan_loader())
@@ -116,7 +139,7 @@ class Graph:
         self._graph = self.ggml.ggml_new_graph_custom(self.context, 2 * MOST_NODES, False)
         self._inputs: list[tuple[Any, Array]] = []
         self._weights: list[tuple[Any, Array]] = []
-        self._buffer = self._node = _ffi.NULL
+        self._buffer = self._weights_buffer = self._node = _ffi.NULL
         self.nothing = _ffi.NULL
 
     def input(self, values: Array, element: str, length: int | None = None) -> Any:
@@ -127,10 +150,14 @@ class Graph:
         self._inputs.append((tensor, dense))
         return tensor
 
-    def weights(self, blocks: Array, kind: str, length: int) -> Any:
-        """From a file's bytes, as [rows, bytes]. They are uploaded only once."""
+    def weights(self, blocks: Array, kind: str, length: int, home: Any = None) -> Any:
+        """From a file's bytes, as [rows, bytes]. They are uploaded only once; `home` is a kind of buffer for them."""
         tensor = self.ggml.ggml_new_tensor_4d(self.context, TYPES[kind], length, len(blocks), 1, 1)
         self._weights.append((tensor, blocks))
+        if home:
+            size = self.ggml.ggml_backend_buft_get_alloc_size(home, tensor)
+            self._weights_buffer = buffer = self.ggml.ggml_backend_buft_alloc_buffer(home, size)
+            self.ggml.ggml_backend_tensor_alloc(buffer, tensor, self.ggml.ggml_backend_buffer_get_base(buffer))
         return tensor
 
     def finish(self, node: Any) -> None:
@@ -173,6 +200,7 @@ class Graph:
 
     def close(self) -> None:
         self.ggml.ggml_backend_buffer_free(self._buffer)
+        self.ggml.ggml_backend_buffer_free(self._weights_buffer)
         self.ggml.ggml_free(self.context)
 
 
@@ -183,6 +211,7 @@ class Form:
     name: str
     build: Callable[[Graph, Sequence[Array]], Any]  # takes the values of each buffer, and gives the node
     arranged: Callable[[Array], Array]  # the node's cells, in the output's shape
+    is_optional: bool = False  # ggml may have no kernel for it
 
 
 class GgmlJob:
@@ -236,16 +265,23 @@ def _fastest(
     backend = _open(gpu.index) if gpu else _open_cpu(threads)
     given = [layout.view(buffer) for layout, buffer in zip(problem.layouts, buffers, strict=True)]
     with contextlib.ExitStack() as stack:
-        built = [(form, stack.enter_context(contextlib.closing(Graph(*backend)))) for form in forms]
-        for form, graph in built:
-            graph.finish(form.build(graph, given))
+        built = []
+        for form in forms:
+            graph = stack.enter_context(contextlib.closing(Graph(*backend)))
+            try:
+                graph.finish(form.build(graph, given))
+            except Unavailable:
+                if not form.is_optional:
+                    raise
+            else:
+                built.append((form, graph))
         yield GgmlJob(problem, buffers, *(min(built, key=lambda pair: _trial(pair[1])) if built[1:] else built[0]))
 
 
 def ggml_offer(problem: Problem, host: Host, forms: Sequence[Form], on_gpu: bool = True) -> Offer:
     """It runs the form that is fastest in a short trial."""
     gpu, build = host.gpu if on_gpu else None, f"llama.cpp {toolchain.GGML_BUILD}"
-    if not toolchain.is_provided("ggml", LIBRARY):
+    if not is_fetched():
         raise Unavailable("is fetched from conda-forge when it is named, as in `bench ggml`")
     if not problem.flops:
         raise Unavailable("takes no empty problem")

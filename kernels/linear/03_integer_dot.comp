@@ -61,13 +61,14 @@ layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
 layout(binding = 2) buffer BufferY { TARGET Y[]; };
 layout(binding = 3) readonly buffer BufferBias { float bias[]; };
 layout(binding = 4) readonly buffer BufferGate { float gate[]; };
-layout(binding = 5) writeonly buffer Rounding { ivec4 rounding[]; }; // the first pass's view of the scratch buffer
-layout(binding = 5) readonly buffer Rounded { ivec4 rounded[]; };    // and the second's
+layout(binding = 6) writeonly buffer Rounding { ivec4 rounding[]; }; // the first pass's view of the scratch buffer
+layout(binding = 6) readonly buffer Rounded { ivec4 rounded[]; };    // and the second's
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
     uint M, N, K;                    // M tokens of K terms, and N rows of weights
     uint ldx, ldy, ldGate;           // elements from one token to the next
     uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    float epsilon;                   // of the norm, for a rung that takes one
 };
 
 // A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.

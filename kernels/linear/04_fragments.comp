@@ -79,6 +79,7 @@ layout(push_constant) uniform Problem {
     uint M, N, K;                    // M tokens of K terms, and N rows of weights
     uint ldx, ldy, ldGate;           // elements from one token to the next
     uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    float epsilon;                   // of the norm, for a rung that takes one
 };
 
 // A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.

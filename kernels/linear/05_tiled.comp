@@ -13,12 +13,12 @@ passes = 2
 grid = ["ceil_div(M, BM) if PASS else ceil_div(STAGES * PAIRS, THREADS)",
         "ceil_div(N, BN) if PASS else ceil_div(ceil_div(M, BM) * BM, TOGETHER)", 1]
 scratch = "ceil_div(M, BM) * BM * STAGES * BK * 2"
-constraints = ["BM % CM == 0", "WN % CN == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0", "CK % 8 == 0", "CN % 4 == 0",
+constraints = ["BM % CM == 0", "OUTPUTS % CN == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0", "CK % 8 == 0", "CN % 4 == 0",
                "BM * WIDTH % THREADS == 0", "CM * CN % (4 * SUBGROUP_SIZE) == 0", "BM * WN <= 128 * SUBGROUP_SIZE",
                "BM % TOGETHER == 0"]
-fallbacks = [{ BM = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { WN = 16 }]
+fallbacks = [{ BM = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { BM = 16, WN = 16, SUBGROUPS = 2, ROLLED = 1 }, { WN = 16 }]
 depth = "K // 8"
-auto = "M > 48 and not SOFTWARE"
+auto = "M > 64 and not SOFTWARE"
 
 [constants]
 WIDE_X = "X_BYTES == 4"
@@ -64,7 +64,8 @@ layout(constant_id = 13) const bool ROLLED = false; // true keeps a turn as loop
 layout(constant_id = 20) const bool BIAS = false;
 layout(constant_id = 21) const bool GATE = false;
 layout(constant_id = 22) const bool RESIDUAL = false;
-const uint THREADS = SUBGROUPS * SUBGROUP_SIZE, BN = SUBGROUPS * WN;
+layout(constant_id = 23) const bool GATE_WEIGHTS = false; // half of a subgroup's rows are then the gate's
+const uint OUTPUTS = GATE_WEIGHTS ? WN / 2 : WN, THREADS = SUBGROUPS * SUBGROUP_SIZE, BN = SUBGROUPS * OUTPUTS;
 const uint PAIRS = CK / 2; // of cells along K in a fragment, and so the pieces of each row in one round
 const uint WORDS = CN * PAIRS / SUBGROUP_SIZE; // pairs of weights in one lane
 
@@ -76,13 +77,18 @@ layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
 layout(binding = 2) buffer BufferY { TARGET_QUAD Y[]; };
 layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
 layout(binding = 4) readonly buffer BufferGate { vec4 gate[]; };
-layout(binding = 5) writeonly buffer Packing { uint packing[]; }; // the first pass's view of the scratch buffer
-layout(binding = 5) readonly buffer Packed { uvec4 packedX[]; };  // and the second's
+layout(binding = 4) readonly buffer GateHalves { uint16_t halvesOfGate[]; }; // with GATE_WEIGHTS, a matrix like W
+layout(binding = 4) readonly buffer GateWords { uint wordsOfGate[]; };
+layout(binding = 4) readonly buffer GatePairs { uvec2 pairsOfGate[]; };
+layout(binding = 4) readonly buffer GateQuads { uvec4 quadsOfGate[]; };
+layout(binding = 6) writeonly buffer Packing { uint packing[]; }; // the first pass's view of the scratch buffer
+layout(binding = 6) readonly buffer Packed { uvec4 packedX[]; };  // and the second's
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
     uint M, N, K;                    // M tokens of K terms, and N rows of weights
     uint ldx, ldy, ldGate;           // elements from one token to the next
     uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    float epsilon;                   // of the norm, for a rung that takes one
     uint STAGES;                     // along K, in whole turns
 };
 
@@ -101,19 +107,21 @@ struct Piece {
 };
 
 uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
-uint halfWord(uint plane, uint index) { return uint(halvesOfW[2 * plane + index]); }
+uint halfWord(bool ofGate, uint plane, uint index) {
+    return uint(ofGate ? halvesOfGate[2 * plane + index] : halvesOfW[2 * plane + index]);
+}
 
-Piece loadPiece(uint at) {
-    Piece piece = Piece(quadsOfW[at], uvec2(0), 0, 0);
+Piece loadPiece(bool ofGate, uint at) {
+    Piece piece = Piece(ofGate ? quadsOfGate[at] : quadsOfW[at], uvec2(0), 0, 0);
 #if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
-    piece.scales = halfWord(scalesAt, at / (32 / TERMS));
+    piece.scales = halfWord(ofGate, scalesAt, at / (32 / TERMS));
 #elif defined(DTYPE_q4_k)
-    piece.parts = halfWord(partsAt, at);
-    piece.scales = W[scalesAt + at / 8];
+    piece.parts = halfWord(ofGate, partsAt, at);
+    piece.scales = ofGate ? wordsOfGate[scalesAt + at / 8] : W[scalesAt + at / 8];
 #elif defined(DTYPE_q6_k)
-    piece.high = pairsOfW[highAt / 2 + at];
-    piece.parts = halfWord(partsAt, at);
-    piece.scales = halfWord(scalesAt, at / 8);
+    piece.high = ofGate ? pairsOfGate[highAt / 2 + at] : pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(ofGate, partsAt, at);
+    piece.scales = halfWord(ofGate, scalesAt, at / 8);
 #endif
     return piece;
 }
@@ -168,14 +176,12 @@ uvec4 loadX(uint token, uint chunk) {
     return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
 }
 
-void store(uint token, uint row, vec4 sums) {
+void store(uint token, uint row, vec4 sums, vec4 g) {
     if (token >= M || row >= N) return;
     uint quad = (token * ldy + row) / 4;
     if (BIAS) sums += bias[row / 4];
-    if (GATE) {
-        vec4 g = gate[(token * ldGate + row) / 4];
-        sums *= g / (1 + exp(min(-g, 80))); // SiLU
-    }
+    if (GATE) g = gate[(token * ldGate + row) / 4];
+    if (GATE || GATE_WEIGHTS) sums *= g / (1 + exp(min(-g, 80))); // SiLU
     if (RESIDUAL) sums += vec4(Y[quad]);
     if (row + 4 <= N) Y[quad] = TARGET_QUAD(sums);
     else [[unroll]] for (uint e = 0; e < 3; e++) if (row + e < N) Y[quad][e] = TARGET(sums[e]);
@@ -184,7 +190,6 @@ void store(uint token, uint row, vec4 sums) {
 // A *stage* is four steps: one chunk of 8 terms from each of a round's pieces. A *turn* of the loop is whole rounds,
 // and an even number of stages. Packed X is [BM tokens][stage][token][step][piece], in pairs of f16.
 const uint BK = 4 * CK, WIDTH = BK / 8, ROUND = TERMS / 8, TURN = 4;
-
 
 void packChunk(uint token0, uint chunk) {
     uint piece = chunk / ROUND, stage = piece / PAIRS * ROUND + chunk % ROUND;
@@ -249,8 +254,9 @@ FragmentC sums[BM / CM][WN / CN];
 void fetchPieces(uint row0, uint round) {
     [[unroll]] for (uint j = 0; j < WN / CN; j++)
         [[unroll]] for (uint w = 0; w < WORDS; w++) {
-            uint row = min(row0 + j * CN + places[w] / PAIRS, N - 1);
-            nextPieces[j][w] = loadPiece(row * piecesInRow() + min(round * PAIRS + places[w] % PAIRS, piecesInRow() - 1));
+            uint row = min(row0 + j * CN % OUTPUTS + places[w] / PAIRS, N - 1);
+            uint piece = min(round * PAIRS + places[w] % PAIRS, piecesInRow() - 1);
+            nextPieces[j][w] = loadPiece(j * CN >= OUTPUTS, row * piecesInRow() + piece);
         }
 }
 
@@ -320,9 +326,11 @@ void storeSums(uint token0, uint row0) {
     [[unroll]] for (uint i = 0; i < BM / CM; i++) {
         [[unroll]] for (uint j = 0; j < WN / CN; j++) coopMatStore(sums[i][j], tiles, base + j * (CN / 4), PITCH_Y, BY_ROWS);
         subgroupBarrier();
-        [[unroll]] for (uint first = 0; first < CM * WN / 4; first += SUBGROUP_SIZE) {
-            uint q = first + gl_SubgroupInvocationID, token = q / (WN / 4), quad = q % (WN / 4);
-            store(token0 + i * CM + token, row0 + 4 * quad, uintBitsToFloat(tiles[base + token * PITCH_Y + quad]));
+        [[unroll]] for (uint first = 0; first < CM * OUTPUTS / 4; first += SUBGROUP_SIZE) {
+            uint q = first + gl_SubgroupInvocationID, token = q / (OUTPUTS / 4), quad = q % (OUTPUTS / 4);
+            uint at = base + token * PITCH_Y + quad;
+            vec4 gates = GATE_WEIGHTS ? uintBitsToFloat(tiles[at + OUTPUTS / 4]) : vec4(0);
+            store(token0 + i * CM + token, row0 + 4 * quad, uintBitsToFloat(tiles[at]), gates);
         }
         subgroupBarrier();
     }
@@ -335,7 +343,7 @@ void main() {
         return;
     }
     // x runs along the tokens, so workgroups that share weights run together.
-    uint row0 = group.y * BN + gl_SubgroupID * WN;
+    uint row0 = group.y * BN + gl_SubgroupID * OUTPUTS;
     [[unroll]] for (uint i = 0; i < BM / CM; i++)
         [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = FragmentC(0);
     if (K > 0) addTerms(group.x, row0);

@@ -1,6 +1,6 @@
 """A model's sizes and tensors, wherever they come from. Tensors have the names that GGUF gives them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,10 @@ from harness.arrays.precision import Array
 from harness.errors import BadInput
 from harness.ops.attention.problem import MAX_HEAD_SIZE
 from harness.ops.problem import Shape
-from harness.system.parallel import over_slices
 
 EMBEDDING, HEAD, LAST_NORM = "token_embd", "output", "output_norm"
 FOR_ODD_ROWS = ("q8_0", "f16")  # what a matrix takes if its rows are not whole blocks of the wanted type
-CELLS_AT_ONCE, TOKENS_AT_ONCE = 1 << 24, 128
+CELLS_AT_ONCE = 1 << 24
 MAX_LAYERS = 1024
 
 
@@ -95,10 +94,12 @@ class Checkpoint:
 
     @property
     def matrices(self) -> list[str]:
-        """Those that go to the device."""
-        return [name for name, x in self.tensors.items() if len(x.shape) == 2 and name != EMBEDDING] + [EMBEDDING] * (
-            self.head == EMBEDDING
-        )
+        return [name for name, x in self.tensors.items() if len(x.shape) == 2]
+
+    @property
+    def multiplied(self) -> list[str]:
+        """The matrices that a token reads whole."""
+        return [name for name in self.matrices if name != EMBEDDING or name == self.head]
 
     def kind_of(self, name: str) -> str:
         tensor = self.tensors[name]
@@ -129,23 +130,6 @@ class Checkpoint:
     def values(self, name: str, part: slice) -> Array:
         """Of some rows of a matrix as it runs, in float32."""
         return FORMATS[self.kind_of(name)].values(self.rows(name, part))
-
-    def embedded(self, tokens: Sequence[int]) -> Array:
-        """The table stays on the host, since a token needs only one row of it."""
-        table, kind = self.tensors[EMBEDDING], self.kind_of(EMBEDDING)
-        rows = np.empty((len(tokens), self.sizes.width), np.float32)
-
-        def fill(part: slice) -> None:
-            if table.blocks and table.kind == kind:
-                blocks = table.blocks(np.array(tokens[part]))
-            else:
-                blocks = api.quantize(
-                    np.concatenate([table.values(slice(x, x + 1)) for x in tokens[part]]), kind
-                ).blocks
-            rows[part] = FORMATS[kind].values(blocks)
-
-        over_slices(fill, len(tokens), TOKENS_AT_ONCE)
-        return rows
 
     def vector(self, name: str) -> Array:
         return np.asarray(self.tensors[name].values(slice(None)), np.float32)

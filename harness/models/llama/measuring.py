@@ -74,7 +74,7 @@ class ModelBench:
 
     def _timed(self, row: Row, seconds: Sequence[float], steps: dict[str, float]) -> Row:
         timing, (count,) = summarise([*seconds] * (2 if len(seconds) == 1 else 1)), row.shape
-        weights = sum(math.prod(self.checkpoint.tensors[name].shape) for name in self.checkpoint.matrices)
+        weights = sum(math.prod(self.checkpoint.tensors[name].shape) for name in self.checkpoint.multiplied)
         passes = count if row.options["phase"] == GENERATING else math.ceil(count / MOST_AT_ONCE)
         head = math.prod(self.checkpoint.tensors[self.checkpoint.head].shape)
         return dataclasses.replace(
@@ -82,7 +82,7 @@ class ModelBench:
             status="ok",
             seconds=timing.median,
             gflops=2 * ((weights - head) * count + head * passes) / timing.median / 1e9,
-            gbps=passes * sum(map(self.checkpoint.bytes_of, self.checkpoint.matrices)) / timing.median / 1e9,
+            gbps=passes * sum(map(self.checkpoint.bytes_of, self.checkpoint.multiplied)) / timing.median / 1e9,
             spread=timing.spread,
             samples=len(seconds),
             extras={**row.extras, RATE: count / timing.median, **steps},

@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.arrays.layout import ceil_div
 from harness.arrays.precision import Array
-from harness.models.llama.checkpoint import LAST_NORM, Checkpoint
+from harness.models.llama.checkpoint import EMBEDDING, LAST_NORM, Checkpoint
 from harness.system.parallel import over_products
 
 WEIGHTS_AT_ONCE = 1 << 20
@@ -40,7 +40,7 @@ def exact_logits(checkpoint: Checkpoint, tokens: Sequence[int], layers: Iterable
         pairs = (first + 1j * second) * np.exp(1j * np.outer(np.arange(count), sizes.frequencies))
         return np.concatenate([pairs.real, pairs.imag], axis=-1)
 
-    x = checkpoint.embedded(tokens).astype(np.float64)
+    x = np.concatenate([checkpoint.values(EMBEDDING, slice(each, each + 1)) for each in tokens], dtype=np.float64)
     for at in (f"blk.{layer}" for layer in layers):
         rows = normed(x, f"{at}.attn_norm")
         q, k, v = (by_heads(times(rows, f"{at}.attn_{name}")) for name in "qkv")

@@ -35,7 +35,7 @@ class Decoder:
     def _passes_over(self, tokens: Sequence[int], position: int, every: bool) -> Iterator[Array]:
         for start in range(0, len(tokens), self._at_once):
             some = tokens[start : start + self._at_once]
-            logits = self.pass_for(len(some), every)(self._checkpoint.embedded(some), position + start)
+            logits = self.pass_for(len(some), every)(some, position + start)
             if not math.isfinite(logits.max()):
                 raise KernelFailure("the logits are not finite: a rung is wrong, or this model overflows f16")
             yield logits

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from harness import api
 from harness.api.weights import uploaded_rows
 from harness.errors import TooLarge
-from harness.models.llama.checkpoint import LAST_NORM, Checkpoint
+from harness.models.llama.checkpoint import EMBEDDING, LAST_NORM, Checkpoint
 from harness.models.llama.network import Layer, Network
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.system.host import memory_bytes
@@ -51,4 +51,6 @@ def upload(checkpoint: Checkpoint, device: int, done: Progress) -> Network:
         return Layer(*attention, vector(f"{at}.ffn_norm"), gate, up, down)
 
     layers = [layer(f"blk.{index}") for index in range(checkpoint.sizes.layers)]
-    return Network(checkpoint.sizes, layers, vector(LAST_NORM), matrix(checkpoint.head))
+    embedding = matrix(EMBEDDING)
+    head = embedding if checkpoint.head == EMBEDDING else matrix(checkpoint.head)
+    return Network(checkpoint.sizes, embedding, layers, vector(LAST_NORM), head)

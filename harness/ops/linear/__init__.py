@@ -17,6 +17,7 @@ from harness.runtime.interface import Grid, Interface
 
 EPILOGUES: list[dict[str, object]] = [{"bias": True}, {"gate": True}, {"residual": True}, {"narrow": True}]
 EVERYTHING: dict[str, object] = {name: True for each in EPILOGUES for name in each}
+FUSED: list[dict[str, object]] = [{"gate_weights": True}, {"norm": True}, {"gate_weights": True, "norm": True}]
 HALF: dict[str, object] = {"activations": "f16"}
 
 
@@ -29,16 +30,15 @@ def _interface(problem: Linear) -> Interface:
         return ceil_div(n, tile[1]), ceil_div(m, tile[0]), 1
 
     form = problem.format
-    planes = [offset // 4 for offset in form.offsets(n, k)[1:4]]
-    sizes = (m, n, k, x.pitch, y.pitch, pitch_of(n, "f32"), *planes)
+    sizes = (m, n, k, x.pitch, y.pitch, pitch_of(n, "f32"), *problem.plane_words)
     switches = {"BIAS": problem.bias, "GATE": problem.gate, "RESIDUAL": problem.residual}
     return interface_for(
         problem,
-        bindings=5,
+        bindings=6,
         facts={"X_BYTES": x.itemsize, "Y_BYTES": y.itemsize, "W_BITS": 8 * form.block_bytes // form.terms},
-        push=struct.pack("9I", *sizes),
+        push=struct.pack("9If", *sizes, problem.epsilon),
         c_arguments=struct.pack("12q", *sizes, *switches.values()),
-        switches=switches,
+        switches=switches | {"GATE_WEIGHTS": problem.gate_weights, "NORM": problem.norm},
         macros=conversion_macros(x.element, y.element),
         grid=grid,
         depth=k,
@@ -59,7 +59,7 @@ def _edge_cases(precision: Precision, edges: Edges) -> Cases:
             yield (size, 19, next(depths)) if axis == 0 else (3, size, next(depths)), {}
     for k in sorted({ceil_div(k, block) * block for k in (1, 4, 5, 8, 33, 128, 257, 576, 2049, 4096, 14336, 32768)}):
         yield from (((2, 21, k), types) for types in ({}, HALF))
-    for options in (*EPILOGUES, EVERYTHING, EVERYTHING | HALF):
+    for options in (*EPILOGUES, EVERYTHING, EVERYTHING | HALF, *FUSED, EVERYTHING | FUSED[-1] | {"gate": False}):
         yield (5, 37, 512), options
     for shape in ((0, 5, 256), (5, 0, 256), (5, 7, 0)):
         yield shape, {"bias": True}
@@ -71,6 +71,7 @@ def _sanitizer_cases(precision: Precision, edges: Edges) -> Cases:
     yield (m + 1, n + 3, ceil_div(515, block) * block), EVERYTHING
     yield (1, 5, ceil_div(2305, block) * block), HALF
     yield (3, 2 * n, block), {"bias": True}
+    yield from (((1, n + 3, 2 * block), options) for options in FUSED[:2])
 
 
 def _ragged(problem: Linear) -> list[Linear]:

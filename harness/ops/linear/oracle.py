@@ -18,6 +18,8 @@ SUM_WEIGHT = 2  # with LIMIT, the 16 eps that gemm allows a sum
 EPS, HALF_ROUNDING = 2.0**-23, 2.0**-11
 RUN = 32  # terms that share a scale
 WEIGHTS_AT_ONCE = 1 << 20
+GATE_SEED = 1
+STEEPEST_SILU = 1.1
 
 
 def _by_runs(values: Array) -> Array:
@@ -31,36 +33,38 @@ def _peaks_and_norms(values: Array) -> tuple[Array, Array]:
     return np.abs(runs).max(axis=2), np.sqrt(np.einsum("ijk,ijk->ij", runs, runs))
 
 
-@functools.lru_cache(maxsize=1)
-def weights_for(form: Format, *shape: int) -> Array:
+@functools.lru_cache(maxsize=2)
+def weights_for(form: Format, rows: int, length: int, *seed: int) -> Array:
     """Test weights as a file has them. The reference and the peers read these, so their planes are under test too."""
-    return form.random(shape[0], shape[1], np.random.default_rng(shape))
+    return form.random(rows, length, np.random.default_rng([rows, length, *seed]))
 
 
-@functools.lru_cache(maxsize=1)
-def _arranged(form: Format, *shape: int) -> Array:
-    return form.arranged(weights_for(form, *shape), shape[1])
+@functools.lru_cache(maxsize=2)
+def planes_for(form: Format, rows: int, length: int, *seed: int) -> Array:
+    return form.arranged(weights_for(form, rows, length, *seed), length)
 
 
 class LinearOracle(Oracle[Linear]):
     def sample(self, index: int, random: np.random.Generator) -> Array | float:
         problem, layout = self.problem, self.problem.layouts[index]
         if layout.name == "W":
-            return _arranged(problem.format, *problem.shape[1:])
+            return planes_for(problem.format, *problem.shape[1:])
+        if layout.name == "gate" and problem.gate_weights:
+            return planes_for(problem.format, problem.shape[1], problem.shape[2], GATE_SEED)
         return random_values(layout, random, scale=8 if layout.name == "gate" else 1)
 
-    def _product(self, x: Array) -> tuple[Array, Array]:
+    def _product(self, x: Array, *seed: int) -> tuple[Array, Array]:
         """X * W^T, and the unit of each cell's error."""
         (m, n, k), rounds = self.problem.shape, self.problem.storage.rounds
-        exact, unit, wide = np.zeros((m, n)), np.zeros((m, n), np.float32), x.astype(np.float64)
+        exact, unit = np.zeros((m, n)), np.zeros((m, n), np.float32)
         x_peaks, x_norms = _peaks_and_norms(x)
-        step, blocks = ceil_div(WEIGHTS_AT_ONCE, max(k, 1)), weights_for(self.problem.format, n, k)
+        step, blocks = ceil_div(WEIGHTS_AT_ONCE, max(k, 1)), weights_for(self.problem.format, n, k, *seed)
 
         def fill(part: int) -> None:
             rows = slice(part * step, (part + 1) * step)
             weights = self.problem.format.values(blocks[rows])
             peaks, norms = _peaks_and_norms(weights)
-            exact[:, rows] = wide @ weights.T.astype(np.float64)
+            exact[:, rows] = x @ weights.T.astype(np.float64)
             unit[:, rows] = SUM_WEIGHT * EPS * math.sqrt(max(k / 4096, 1)) * (x_norms @ norms.T)
             if rounds:
                 unit[:, rows] += HALF_ROUNDING * np.sqrt(x_norms**2 @ peaks.T**2)
@@ -72,15 +76,19 @@ class LinearOracle(Oracle[Linear]):
 
     def reference(self, given: Sequence[Array]) -> Sequence[Array]:
         problem = self.problem
-        exact, unit = self._product(given[0][0])
+        x = given[0][0].astype(np.float64)
+        if problem.norm and x.size:
+            x *= given[5][0] / np.sqrt((x * x).mean(axis=1, keepdims=True) + problem.epsilon)
+        exact, unit = self._product(x)
         if problem.bias:
             exact += given[3][0]
             unit += SUM_WEIGHT * EPS * np.abs(given[3][0])
-        if problem.gate:
-            gate = given[4][0].astype(np.float64)
-            factor = gate / (1 + np.exp(-gate))
+        if problem.gate or problem.gate_weights:
+            gate, gate_unit = (given[4][0].astype(np.float64), 0) if problem.gate else self._product(x, GATE_SEED)
+            factor = gate * np.exp(-np.logaddexp(0, -gate))
+            unit = unit * np.abs(factor) + STEEPEST_SILU * gate_unit * (np.abs(exact) + LIMIT * unit)
             exact *= factor
-            unit = unit * np.abs(factor) + EPS * (1 + np.abs(gate)) * np.abs(exact)  # exp's error grows so
+            unit += EPS * (1 + np.abs(gate)) * np.abs(exact)  # exp's error grows so
         if problem.residual:
             exact += given[2][0].astype(np.float64)
         return exact[None], (unit + rounding_unit(exact, dtype_of(problem.layouts[2].element)) / LIMIT * 2)[None]

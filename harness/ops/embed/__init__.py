@@ -1,0 +1,81 @@
+"""Each of M tokens' row of a table of weights, in f32. A token that is not in the table gives zeros."""
+
+import dataclasses
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from harness.arrays.layout import Layout
+from harness.arrays.precision import Array, Precision
+from harness.ops.linear.oracle import EPS, planes_for, weights_for
+from harness.ops.linear.problem import OnWeights
+from harness.ops.op import Cases, Edges, Op
+from harness.ops.oracle import Comparison, Oracle, judge_cells
+from harness.ops.problem import interface_for
+from harness.runtime.interface import Interface
+
+LIMIT = 4.0  # eps of the row's largest weight: two products and their difference
+
+
+@dataclass(frozen=True)
+class Embed(OnWeights):
+    op: ClassVar[str] = "embed"
+
+    def lay_out(self) -> tuple[Layout, ...]:
+        m, _, k = self.shape
+        return Layout("tokens", "s32", 1, 1, m), self.planes, Layout("Y", "f32", 1, m, k)
+
+    @property
+    def flops(self) -> int:
+        return self.shape[0] * self.shape[2]
+
+    @property
+    def traffic(self) -> int:
+        m, _, k = self.shape
+        return m * (4 + self.format.row_bytes(k) + 4 * k)
+
+    def halved(self) -> "Embed":
+        return dataclasses.replace(self, shape=((self.shape[0] + 1) // 2, *self.shape[1:]))
+
+
+def _interface(problem: Embed) -> Interface:
+    push = struct.pack("7I", *problem.shape, problem.layouts[2].pitch, *problem.plane_words)
+    return interface_for(problem, bindings=3, push=push)
+
+
+class EmbedOracle(Oracle[Embed]):
+    def sample(self, index: int, random: np.random.Generator) -> Array | float:
+        m, n, k = self.problem.shape
+        return planes_for(self.problem.format, n, k) if index == 1 else random.integers(-1, n + 1, m, np.int32)
+
+    def reference(self, given: Sequence[Array]) -> Sequence[Array]:
+        (m, n, k), form, tokens = self.problem.shape, self.problem.format, given[0][0, 0]
+        exact, known = np.zeros((1, m, k)), (tokens >= 0) & (tokens < n)
+        exact[0, known] = form.values(weights_for(form, n, k)[tokens[known]])
+        return exact, np.zeros_like(exact) + EPS * np.abs(exact).max(axis=2, keepdims=True, initial=0)
+
+    def compare(self, known: Sequence[Array], got: Array, exhaustive: bool) -> Comparison:
+        return judge_cells(got, known[0], known[1], LIMIT)
+
+
+def _edge_cases(precision: Precision, edges: Edges) -> Cases:
+    yield from ((shape, {}) for shape in ((1, 50, 256), (40, 7, 768), (0, 3, 256), (3, 0, 256)))
+    if precision.name == "f16":
+        yield (9, 5, 131), {}
+    yield (9, 30, 512), {"max_groups": 2}
+
+
+OP = Op(
+    Embed,
+    _interface,
+    EmbedOracle,
+    default_sizes={"gpu": ["512x32000x4096"], "software": ["16x512x512"]},
+    check_suites={"edges": _edge_cases},
+    typical_size=256,
+    is_bandwidth=lambda options: True,
+    ragged_neighbours=lambda problem: [dataclasses.replace(problem, shape=(67, 45, 768))],
+    usual_type="q4_0",
+)

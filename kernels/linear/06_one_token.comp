@@ -1,0 +1,271 @@
+#version 460
+// For one token, a dispatch takes as long to start and end as to read 15 MB. So `integer_dot`'s first pass goes, and
+// with it the norm before and the gate's own product. A few large workgroups each round X into shared memory, while
+// their first weights are on the way, and then walk through many rows. The price is that each repeats the rounding.
+/* toml
+op = "linear"
+summary = "For one token: the norm, the rounding and a gated pair of products in one dispatch"
+types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
+rounds = "int8"
+workgroup = ["THREADS"]
+tile = [1, "SUBGROUPS"]
+grid = ["GROUPS", "M", 1]
+constraints = ["SUBGROUP_SIZE >= 4", "0 < LOADS <= 16", "MOST_GROUPS > 0"]
+fallbacks = [{ SUBGROUPS = 4 }, { SUBGROUPS = 2 }]
+depth = "ceil_div(N, MOST_GROUPS * SUBGROUPS) * K // 64"
+auto = "M == 1 and not SOFTWARE"
+
+[parameters]
+MOST_GROUPS = 264
+LOADS = 4 # pieces that a lane has on their way
+
+[constants]
+BLOCKS = "max(1, ceil_div(K, 32))"
+BATCH = "max(1, LOADS // (1 + GATE_WEIGHTS))"
+
+[pushed]
+GROUPS = "min(MOST_GROUPS, ceil_div(N, SUBGROUPS))"
+
+[tune]
+SUBGROUPS = [8, 16, 32]
+MOST_GROUPS = [64, 132, 264, 528, 4096]
+LOADS = [2, 4, 8]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_EXT_integer_dot_product : require
+
+#ifndef SOURCE // the harness defines these for the types of X and Y, and DTYPE_q8_0 or the like for the weights
+#define SOURCE float
+#define SOURCE_QUAD vec4
+#define TARGET float
+#define TARGET_QUAD vec4
+#define DTYPE_q4_0
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const uint SUBGROUPS = 16;
+layout(constant_id = 3) const uint BLOCKS = 128; // of 32 terms, in a token
+layout(constant_id = 4) const uint BATCH = 4;    // pieces of a row that a lane asks for at once
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 22) const bool RESIDUAL = false;
+layout(constant_id = 23) const bool GATE_WEIGHTS = false;
+layout(constant_id = 24) const bool NORM = false;
+const uint THREADS = SUBGROUPS * SUBGROUP_SIZE, MATRICES = GATE_WEIGHTS ? 2 : 1;
+
+layout(binding = 0) readonly buffer BufferX { SOURCE_QUAD X[]; };
+layout(binding = 1) readonly buffer Halves { uint16_t halvesOfW[]; };
+layout(binding = 1) readonly buffer Words { uint W[]; };
+layout(binding = 1) readonly buffer Pairs { uvec2 pairsOfW[]; };
+layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
+layout(binding = 2) buffer BufferY { TARGET Y[]; };
+layout(binding = 3) readonly buffer BufferBias { float bias[]; };
+layout(binding = 4) readonly buffer BufferGate { float gate[]; };
+layout(binding = 4) readonly buffer GateHalves { uint16_t halvesOfGate[]; }; // with GATE_WEIGHTS, a matrix like W
+layout(binding = 4) readonly buffer GateWords { uint wordsOfGate[]; };
+layout(binding = 4) readonly buffer GatePairs { uvec2 pairsOfGate[]; };
+layout(binding = 4) readonly buffer GateQuads { uvec4 quadsOfGate[]; };
+layout(binding = 5) readonly buffer BufferGain { vec4 gain[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
+    uint M, N, K;                    // M tokens of K terms, and N rows of weights
+    uint ldx, ldy, ldGate;           // elements from one token to the next
+    uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    float epsilon;                   // of the norm, for a rung that takes one
+    uint GROUPS;                     // along x
+};
+
+// A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
+#if defined(DTYPE_f16)
+const uint TERMS = 8;
+#elif defined(DTYPE_q8_0)
+const uint TERMS = 16;
+#else
+const uint TERMS = 32;
+#endif
+struct Piece {
+    uvec4 codes;
+    uvec2 high;         // q6_k's two upper bits of each code
+    uint parts, scales; // a K-quant's two bytes for this piece; the block's one or two f16 scales
+};
+
+uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
+uint halfWord(bool ofGate, uint plane, uint index) {
+    return uint(ofGate ? halvesOfGate[2 * plane + index] : halvesOfW[2 * plane + index]);
+}
+
+Piece loadPiece(bool ofGate, uint at) {
+    Piece piece = Piece(ofGate ? quadsOfGate[at] : quadsOfW[at], uvec2(0), 0, 0);
+#if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
+    piece.scales = halfWord(ofGate, scalesAt, at / (32 / TERMS));
+#elif defined(DTYPE_q4_k)
+    piece.parts = halfWord(ofGate, partsAt, at);
+    piece.scales = ofGate ? wordsOfGate[scalesAt + at / 8] : W[scalesAt + at / 8];
+#elif defined(DTYPE_q6_k)
+    piece.high = ofGate ? pairsOfGate[highAt / 2 + at] : pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(ofGate, partsAt, at);
+    piece.scales = halfWord(ofGate, scalesAt, at / 8);
+#endif
+    return piece;
+}
+
+// For q4_k, the piece's scale and what is added after it. Otherwise the scales of its first and last 16 terms.
+vec2 factors(Piece piece) {
+    vec2 scales = unpackHalf2x16(piece.scales);
+#if defined(DTYPE_q4_k)
+    return scales * vec2(piece.parts & 255, -float(piece.parts >> 8));
+#elif defined(DTYPE_q6_k)
+    return scales.x * vec2(bitfieldExtract(int(piece.parts), 0, 8), bitfieldExtract(int(piece.parts), 8, 8));
+#else
+    return scales.xx;
+#endif
+}
+
+// A *chunk* is 8 terms of X, divided by their block's scale: as bytes, or as f16 if the weights are.
+#if defined(DTYPE_f16)
+#define Chunk uvec4
+#else
+#define Chunk uvec2
+#endif
+const uint CHUNKS = 4 * BLOCKS, IN_PIECE = TERMS / 8, TURNS = (CHUNKS + THREADS - 1) / THREADS;
+shared Chunk chunks[IN_PIECE][CHUNKS / IN_PIECE]; // so that neighbouring lanes read neighbouring banks
+shared uvec2 abouts[BLOCKS];                      // the scale, and in 16 bits each the sums of the first and last 16 bytes
+shared float squares[SUBGROUPS];
+
+// Zeros past the end.
+mat2x4 loadChunk(uint token, uint chunk, inout float square) {
+    mat2x4 terms;
+    [[unroll]] for (uint i = 0; i < 2; i++) {
+        uint quad = min(2 * chunk + i, (K - 1) / 4);
+        terms[i] = vec4(X[token * (ldx / 4) + quad]) * float(quad == 2 * chunk + i);
+        square += dot(terms[i], terms[i]);
+        if (NORM) terms[i] *= gain[quad];
+    }
+    return terms;
+}
+
+// Which of 8 terms a byte is, in the order in which masks take the codes from a word.
+uint termOf(uint word, uint byte) {
+    return TERMS == 16 ? 4 * word + byte % 2 * 2 + byte / 2 : 2 * word + byte % 2 * 4 + byte / 2;
+}
+
+// Four neighbouring lanes hold a block.
+void roundChunk(uint chunk, mat2x4 terms) {
+    vec4 peaks = max(abs(terms[0]), abs(terms[1]));
+    float peak = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
+    peak = max(peak, subgroupShuffleXor(peak, 1));
+    peak = max(peak, subgroupShuffleXor(peak, 2));
+    terms *= peak > 1e-36 ? 127 / peak : 0;
+    Chunk words = Chunk(0);
+    int sum = 0;
+#if defined(DTYPE_f16)
+    words = uvec4(packHalf2x16(terms[0].xy), packHalf2x16(terms[0].zw), packHalf2x16(terms[1].xy), packHalf2x16(terms[1].zw));
+#else
+    [[unroll]] for (uint word = 0; word < 2; word++)
+        [[unroll]] for (uint byte = 0; byte < 4; byte++) {
+            int value = int(roundEven(terms[termOf(word, byte) / 4][termOf(word, byte) % 4]));
+            words[word] |= (value & 255) << 8 * byte;
+            sum += value;
+        }
+#endif
+    sum += subgroupShuffleXor(sum, 1);
+    uint sums = sum & 0xffff | subgroupShuffleXor(sum, 2) << 16;
+    if (chunk < CHUNKS) chunks[chunk % IN_PIECE][chunk / IN_PIECE] = words;
+    if (chunk < CHUNKS && chunk % 4 == 0) abouts[chunk / 4] = uvec2(floatBitsToUint(peak / 127), sums);
+}
+
+// Four codes as bytes. `word` counts through the piece.
+int codesOf(Piece piece, uint word) {
+#if defined(DTYPE_q8_0)
+    return int(piece.codes[word]);
+#else
+    uint low = piece.codes[word / 2] >> 4 * (word % 2) & 0x0f0f0f0f;
+    return int(low | (piece.high[word / 4] >> 2 * (word % 4) & 0x03030303) << 4);
+#endif
+}
+
+// `sum` is of codes times bytes, and `plain` of the bytes alone, for one run of 16.
+float scaled(Piece piece, uint run, int sum, int plain) {
+#if defined(DTYPE_q8_0)
+    return factors(piece).x * sum;
+#elif defined(DTYPE_q4_0)
+    return factors(piece).x * (sum - 8 * plain);
+#elif defined(DTYPE_q4_k)
+    return dot(factors(piece), vec2(sum, plain));
+#else
+    return factors(piece)[run] * (sum - 32 * plain);
+#endif
+}
+
+float timesX(Piece piece, uint p) {
+    uvec2 about = abouts[p / (32 / TERMS)];
+    float total = 0;
+#if defined(DTYPE_f16)
+    [[unroll]] for (uint i = 0; i < 4; i++) total += dot(unpackHalf2x16(piece.codes[i]), unpackHalf2x16(chunks[0][p][i]));
+#else
+    [[unroll]] for (uint run = 0; run < TERMS / 16; run++) {
+        ivec4 bytes = ivec4(chunks[2 * run][p], chunks[2 * run + 1][p]);
+        int sum = 0;
+        [[unroll]] for (uint word = 0; word < 4; word++) sum += dotPacked4x8EXT(codesOf(piece, 4 * run + word), bytes[word]);
+        total += scaled(piece, run, sum, bitfieldExtract(int(about.y), int(16 * run), 16));
+    }
+#endif
+    return uintBitsToFloat(about.x) * total;
+}
+
+Piece pieces[BATCH][MATRICES];
+uint pieceAt(uint first, uint i) { return first + i * SUBGROUP_SIZE + gl_SubgroupInvocationID; }
+
+// Past an edge a load takes a piece that is in the cache, and it counts for nothing.
+void fetch(uint row, uint first, uint i) {
+    uint at = row < N ? row * piecesInRow() + min(pieceAt(first, i), piecesInRow() - 1) : 0;
+    [[unroll]] for (uint m = 0; m < MATRICES; m++) pieces[i][m] = loadPiece(m == 1, at);
+}
+
+// Rounding does not care how large X is. So the norm's factor, which this returns, can wait until the end.
+float prepare(uint token, uint row) {
+    mat2x4 terms[TURNS];
+    uint own = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    float square = 0;
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) terms[turn] = loadChunk(token, turn * THREADS + own, square);
+    [[unroll]] for (uint i = 0; i < BATCH; i++) fetch(row, 0, i);
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) roundChunk(turn * THREADS + own, terms[turn]);
+    if (NORM) square = subgroupAdd(square);
+    if (NORM && subgroupElect()) squares[gl_SubgroupID] = square;
+    barrier();
+    if (!NORM) return 1;
+    square = 0;
+    for (uint i = gl_SubgroupInvocationID; i < SUBGROUPS; i += SUBGROUP_SIZE) square += squares[i];
+    return inversesqrt(subgroupAdd(square) / K + epsilon);
+}
+
+// A row of W and of the gate's weights, times X. As soon as a piece is spent, the next is asked for.
+vec2 multiply(uint row, uint nextRow) {
+    vec2 sums = vec2(0);
+    [[dont_unroll]] for (uint first = 0; first < piecesInRow(); first += BATCH * SUBGROUP_SIZE) {
+        uint next = first + BATCH * SUBGROUP_SIZE;
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            uint p = min(pieceAt(first, i), piecesInRow() - 1);
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m] += timesX(pieces[i][m], p) * float(p == pieceAt(first, i));
+            fetch(next < piecesInRow() ? row : nextRow, next < piecesInRow() ? next : 0, i);
+        }
+    }
+    return vec2(subgroupAdd(sums.x), GATE_WEIGHTS ? subgroupAdd(sums.y) : 0);
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    uint token = group.y, row = gl_SubgroupID * GROUPS + group.x;
+    float factor = K > 0 ? prepare(token, row) : 1;
+    for (; row < N; row += SUBGROUPS * GROUPS) {
+        float old = RESIDUAL && subgroupElect() ? float(Y[token * ldy + row]) : 0;
+        vec2 sums = factor * multiply(row, row + SUBGROUPS * GROUPS);
+        float sum = BIAS ? sums.x + bias[row] : sums.x, g = GATE ? gate[token * ldGate + row] : sums.y;
+        if (GATE || GATE_WEIGHTS) sum *= g / (1 + exp(min(-g, 80))); // SiLU
+        if (subgroupElect()) Y[token * ldy + row] = TARGET(old + sum);
+    }
+}
