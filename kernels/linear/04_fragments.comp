@@ -2,7 +2,7 @@
 // Past a token or two, `rows` and `integer_dot` run out of instructions before memory runs out of bandwidth. Here
 // the matrix units multiply, and weights are unpacked straight into their fragments, with no shared memory between.
 // The terms of a sum may come in any order. So each pair of a lane's cells keeps to one piece of one row, and takes
-// the piece's next two terms at each step; X is read in the same order. The subgroups share K.
+// the piece's next two terms at each step; a first pass rewrites X as f16 in the same order. The subgroups share K.
 /* toml
 op = "linear"
 summary = "For a few tokens: weights are unpacked straight into matrix fragments"
@@ -10,11 +10,14 @@ types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
 rounds = "f16"
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]
+passes = 2
+grid = ["ceil_div(N, BN) if PASS else ceil_div(CHUNKS, THREADS)", "ceil_div(M, BM) if PASS else M", 1]
+scratch = "16 * M * CHUNKS"
 constraints = ["BN % CM == 0", "BM % CN == 0", "CM * CK % (2 * SUBGROUP_SIZE) == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0",
                "CK % 8 == 0", "CM % 4 == 0", "BM * BN <= 64 * SUBGROUP_SIZE"]
 fallbacks = [{ CN = 16 }, { ROWS = 16, SHARERS = 4 }, { CN = 16, ROWS = 16, SHARERS = 4 }]
 depth = "K // 8"
-auto = "not SOFTWARE and (M > 1 or W_BITS == 16 or N * K < 100000000)" # else a second dispatch pays
+auto = "not SOFTWARE"
 
 [parameters] # 0 leaves the choice to the shape
 CN = 8
@@ -24,10 +27,13 @@ SHARERS = 0
 
 [constants]
 WIDE_X = "X_BYTES == 4"
-BM = "TOKENS or CN * max(1, min(ceil_div(M, CN), 2))"
-BN = "ROWS or CM * (4 if M > 16 or (M > 2 and N >= 8192 and W_BITS < 8) else 2 if M > 1 or X_BYTES == 4 else 1)"
+BM = "TOKENS or CN * max(1, min(ceil_div(M, CN), 4 if CN == 8 and CK == 16 else 2))"
+BN = "ROWS or CM * (1 if M <= 8 and N <= 16384 else 2)"
 ROLLED = "CK < 16"
-SUBGROUPS = "SHARERS or (4 if N >= 8192 or SUBGROUP_SIZE > 32 else 8)"
+SUBGROUPS = "SHARERS or (4 if SUBGROUP_SIZE > 32 or M > 32 else 8)"
+
+[pushed]
+CHUNKS = "ceil_div(K, 32 * SUBGROUPS * PAIRS) * 4 * SUBGROUPS * PAIRS"
 
 [tune]
 ROWS = [16, 32, 64]
@@ -59,6 +65,7 @@ layout(constant_id = 7) const uint BM = 16; // a workgroup takes BM tokens and B
 layout(constant_id = 8) const uint BN = 16;
 layout(constant_id = 9) const uint SUBGROUPS = 8;
 layout(constant_id = 10) const bool ROLLED = false; // true keeps a round as loops, which lavapipe compiles sooner
+layout(constant_id = 11) const uint PASS = 0;
 layout(constant_id = 20) const bool BIAS = false;
 layout(constant_id = 21) const bool GATE = false;
 layout(constant_id = 22) const bool RESIDUAL = false;
@@ -74,12 +81,15 @@ layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
 layout(binding = 2) buffer BufferY { TARGET Y[]; };
 layout(binding = 3) readonly buffer BufferBias { float bias[]; };
 layout(binding = 4) readonly buffer BufferGate { float gate[]; };
+layout(binding = 6) writeonly buffer Packing { uvec4 packing[]; }; // the first pass's view of the scratch buffer
+layout(binding = 6) readonly buffer Packed { uvec4 packedX[]; };   // and the second's
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
     uint M, N, K;                    // M tokens of K terms, and N rows of weights
     uint ldx, ldy, ldGate;           // elements from one token to the next
     uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
     float epsilon;                   // of the norm, for a rung that takes one
+    uint CHUNKS;                     // of 8 terms in a packed token, in whole rounds for every subgroup
 };
 
 // A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
@@ -155,20 +165,21 @@ uint pairOf(Piece piece, uint chunk, uint i) {
 #endif
 }
 
-// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past its end. A branch around each load
-// would make it wait for the one before, so a load past an edge takes the last token or terms again.
+// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past any edge.
 uvec4 loadX(uint token, uint chunk) {
-    uint first = min(token, M - 1) * ldx, last = (K - 1) / 4;
-    uvec4 pairs;
-    if (WIDE_X) {
-        vec4 early = uintBitsToFloat(X[first / 4 + min(2 * chunk, last)]);
-        vec4 late = uintBitsToFloat(X[first / 4 + min(2 * chunk + 1, last)]);
-        pairs = uvec4(packHalf2x16(early.xy), packHalf2x16(early.zw), packHalf2x16(late.xy), packHalf2x16(late.zw));
-        if (TERMS == 8) pairs.zw &= 2 * chunk < last ? ~0u : 0u;
-    } else {
-        pairs = X[first / 8 + min(chunk, last / 2)];
-    }
-    return pairs & (8 * chunk < K ? ~0u : 0u);
+    if (token >= M || 8 * chunk >= K) return uvec4(0);
+    if (!WIDE_X) return X[token * (ldx / 8) + chunk];
+    uint at = token * (ldx / 4) + 2 * chunk;
+    vec4 first = uintBitsToFloat(X[at]), last = TERMS > 8 || 8 * chunk + 4 < K ? uintBitsToFloat(X[at + 1]) : vec4(0);
+    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
+}
+
+// Packed X is [round][chunk of a piece][token][piece], so what the lanes load together lies together.
+uint packedAt(uint round, uint chunk, uint token, uint piece) { return ((round * (TERMS / 8) + chunk) * M + token) * PAIRS + piece; }
+
+void packChunk(uint token, uint chunk) {
+    uint piece = chunk / (TERMS / 8);
+    if (chunk < CHUNKS) packing[packedAt(piece / PAIRS, chunk % (TERMS / 8), token, piece % PAIRS)] = loadX(token, chunk);
 }
 
 void store(uint token, uint row, float sum) {
@@ -259,7 +270,7 @@ void addRound(uint token0, uint row0, uint first, bool direct) {
         uvec4 terms[BM / CN][WORDS_B];
         [[unroll]] for (uint j = 0; j < BM / CN; j++)
             [[unroll]] for (uint w = 0; w < WORDS_B; w++)
-                terms[j][w] = loadX(token0 + j * CN + placesB[w] / PAIRS, (first + placesB[w] % PAIRS) * (TERMS / 8) + chunk);
+                terms[j][w] = packedX[packedAt(first / PAIRS, chunk, min(token0 + j * CN + placesB[w] / PAIRS, M - 1), placesB[w] % PAIRS)];
         [[unroll]] for (uint step = 0; step < 4; step += ROLLED ? min(K, 1) : 1)
             [[unroll]] for (uint i = 0; i < BN / CM; i++) {
                 uint weights[WORDS_A], tokens[WORDS_B];
@@ -281,6 +292,10 @@ void addRounds(uint token0, uint row0, bool direct) {
 
 void main() {
     uvec3 group = firstGroup + gl_WorkGroupID;
+    if (PASS == 0) {
+        packChunk(group.y, group.x * THREADS + gl_LocalInvocationIndex);
+        return;
+    }
     uint token0 = group.y * BM, row0 = group.x * BN;
     [[unroll]] for (uint i = 0; i < BN / CM; i++)
         [[unroll]] for (uint j = 0; j < BM / CN; j++) sums[i][j] = FragmentC(0);

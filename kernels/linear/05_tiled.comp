@@ -18,7 +18,7 @@ constraints = ["BM % CM == 0", "OUTPUTS % CN == 0", "CN * CK % (2 * SUBGROUP_SIZ
                "BM % TOGETHER == 0"]
 fallbacks = [{ BM = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { BM = 16, WN = 16, SUBGROUPS = 2, ROLLED = 1 }, { WN = 16 }]
 depth = "K // 8"
-auto = "M > 64 and not SOFTWARE"
+auto = "M > 48 and M * N > 600000 and not SOFTWARE" # else too few tiles to fill a GPU
 
 [constants]
 WIDE_X = "X_BYTES == 4"
