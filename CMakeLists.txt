@@ -16,15 +16,15 @@ file(GLOB BRIDGE harness/runtime/native/*.cpp)
 add_library(bridge MODULE ${KOMPUTE_CORE} ${BRIDGE})
 # One translation unit: vulkan.hpp takes longer to parse than all the rest to compile.
 set_target_properties(bridge PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(bridge PRIVATE -O1 -Wno-unused-result)
+  UNITY_BUILD_BATCH_SIZE 0 PREFIX lib SUFFIX .so)
+target_compile_options(bridge PRIVATE "$<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O1;-Wno-unused-result>")
 target_include_directories(bridge SYSTEM PRIVATE ${KOMPUTE}/include ${DEPS}/include)
 target_compile_definitions(bridge PRIVATE
   FMT_HEADER_ONLY
   KOMPUTE_OPT_LOG_LEVEL_DISABLED=1
   VK_NO_PROTOTYPES
+  VULKAN_HPP_ENABLE_DYNAMIC_LOADER_TOOL=0
   VULKAN_HPP_DISPATCH_LOADER_DYNAMIC=1)
-target_link_libraries(bridge PRIVATE ${CMAKE_DL_LIBS})
 
 install(TARGETS bridge DESTINATION harness/runtime/native)
 install(FILES ${DEPS}/kompute/LICENSE DESTINATION harness/runtime/native RENAME KOMPUTE_LICENSE)

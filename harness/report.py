@@ -6,7 +6,9 @@ from pathlib import Path
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
+from harness.explaining import survey
 from harness.publishing.pages import regenerated
+from harness.publishing.staleness import stale_chips
 from harness.results.store import read_facts, read_rows
 from harness.results.summary import grouped
 from harness.system.files import write_whole
@@ -23,9 +25,9 @@ def configure(parser: Parser) -> None:
 def run(args: Arguments) -> int:
     if not args.docs.is_dir():
         raise BadInput(f"{args.docs}: no such folder")
-    rows, devices = read_rows(args.results), read_facts(args.results)
+    rows, devices, surveys = read_rows(args.results), read_facts(args.results), survey.stored(args.results)
     paths = [*args.docs.parent.glob("README.md"), *sorted(args.docs.glob("*.md"))]
-    pages = [regenerated(path, rows, devices, draw=not (args.check or args.stale)) for path in paths]
+    pages = [regenerated(path, rows, devices, surveys, draw=not (args.check or args.stale)) for path in paths]
     stale = grouped((row for page in pages for row in page.stale), lambda row: row.label or row.run)
     if args.stale:
         for label in stale:
@@ -38,7 +40,11 @@ def run(args: Arguments) -> int:
             output.say(f"Rewrote {write_whole(page.path, page.text)}")
     for label, old in stale.items() if args.strict or not args.check else ():
         output.say(f"The run {label} is older than the code of {', '.join(dict.fromkeys(row.rung for row in old))}")
-    return int((args.check and any(page.figures_differ for page in pages)) or (args.strict and bool(stale)))
+    if (old_chips := stale_chips(surveys)) and (args.strict or not args.check):
+        output.say(f"The surveys of {', '.join(old_chips)} are older than the code; run `gemm-ladder chips`")
+    return int(
+        (args.check and any(page.figures_differ for page in pages)) or (args.strict and bool(stale or old_chips))
+    )
 
 
 def main(argv: Sequence[str] | None = None, prog: str | None = None) -> None:

@@ -24,6 +24,9 @@ BROKEN = ROOT / "tests/broken"
 MACHINE = Machine()
 SHADERS = [rung.name for rung in catalog.shipped("gemm") if rung.kind == "gpu"]
 
+DRIVERS = ROOT / ".drivers"  # which .ci/drivers fills
+
+needs_drivers = pytest.mark.skipif(not (DRIVERS / "complete").exists(), reason="run .ci/drivers .drivers")
 needs_lavapipe = pytest.mark.skipif(not MACHINE.gpu.is_lavapipe, reason="about the software driver")
 
 

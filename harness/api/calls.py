@@ -99,7 +99,7 @@ def _through_device(plan: Plan, schedule: Schedule, values: Sequence[Array | Non
                 context.stream.upload(
                     swap_last(stacked) if layout.transposed else stacked, layout.element, allocation.buffer
                 )
-        executor.record(context.stream.next_command(), schedule.steps)
+        executor.enqueue(schedule.steps)
         context.stream.download(result, problem.layouts[problem.output].element, buffers[problem.output].buffer)
 
 

@@ -42,17 +42,36 @@ class Exchange:
             raise TypeError("feed maps DeviceArrays to their values, and fetch lists DeviceArrays")
         self._arrays = list(fed), list(fetched)
         self._fed, self._fetched = ([_Window(each, executor) for each in arrays] for arrays in self._arrays)
-        self._program = program = Program(executor.context.device)
+        sources = {each.allocation for each in self._fed}
+        self._executor = executor
+        self._steps = [*(each.step for each in packings if each.source in sources), *executor.steps]
+        self._program = None if executor.needs_trial(self._steps) else self._recorded()
+
+    def _upload(self, program: Program) -> None:
         program.barrier()
         for each in self._fed:
             program.copy(each.staging, each.allocation.buffer, each.layout.nbytes, 0, each.offset)
         program.barrier()
-        sources = {each.allocation for each in self._fed}
-        executor.record(program, [each.step for each in packings if each.source in sources])
-        executor.record(program, executor.steps)
+
+    def _download(self, program: Program) -> None:
         program.barrier()
         for each in self._fetched:
             program.copy(each.allocation.buffer, each.staging, each.layout.nbytes, each.offset, 0)
+
+    def _recorded(self) -> Program:
+        program = Program(self._executor.context.device)
+        self._upload(program)
+        self._executor.record(program, self._steps)
+        self._download(program)
+        return program
+
+    def _run_as_trial(self) -> None:
+        stream = self._executor.context.stream
+        self._upload(stream.next_command())
+        self._executor.enqueue(self._steps)
+        self._download(stream.next_command())
+        stream.wait()
+        self._program = self._recorded()
 
     def serves(self, fed: Iterable[DeviceArray], fetched: Iterable[DeviceArray]) -> bool:
         return self._arrays == (list(fed), list(fetched))
@@ -65,5 +84,8 @@ class Exchange:
                 raise TypeError(f"the values are {given.dtype}, which does not fit an array of {window.values.dtype}")
             copy_into(window.values, given, 1 << 20)
             window.allocation.version += 1
-        self._program.run()
+        if self._program:
+            self._program.run()
+        else:
+            self._run_as_trial()
         return [each.values.copy() for each in self._fetched]

@@ -54,7 +54,10 @@ class Graph:
             with turn(recording.context):
                 self._packings = recording.take_packings()
                 self._executor = Executor(recording.context, recording.steps, list(recording.buffers))
-                self._program = self._executor.program(recording.steps)
+                if self._executor.needs_trial(recording.steps):  # its first run tells how to record it
+                    self._executor.load()
+                else:
+                    self._program = self._executor.program(recording.steps)
         self._is_complete = True
 
     @contextlib.contextmanager
@@ -86,7 +89,7 @@ class Graph:
         assert self._recording
         for step, source, packing in self._packings:
             if packing.version != source.version:
-                executor.record(executor.context.stream.next_command(), [step])
+                executor.enqueue([step])
                 executor.context.stream.submit()
                 packing.version = source.version
         for allocation in self._recording.written:
@@ -100,20 +103,25 @@ class Graph:
         In the same submit, each array in `feed` is first given its values, and those in `fetch` are read at the end.
         """
         self._start()
-        if not (self._executor and self._program):
+        if not (executor := self._executor):
             if feed or fetch:
                 raise BadInput("this graph is empty, so it can neither feed nor fetch")
             return []
-        with self._executor.context:
-            if not (feed or fetch):
-                self._prepare(self._executor)
+        with executor.context:
+            if feed or fetch:
+                feed = feed or {}
+                if self._exchange is None or not self._exchange.serves(feed, fetch):
+                    self._exchange = Exchange(executor, self._packings, list(feed), fetch)
+                self._prepare(executor)
+                return self._exchange.run(feed.values())
+            self._prepare(executor)
+            if self._program:
                 self._program.run()
-                return []
-            feed = feed or {}
-            if self._exchange is None or not self._exchange.serves(feed, fetch):
-                self._exchange = Exchange(self._executor, self._packings, list(feed), fetch)
-            self._prepare(self._executor)
-            return self._exchange.run(feed.values())
+            else:
+                executor.enqueue(executor.steps)
+                executor.context.stream.wait()
+                self._program = executor.program(executor.steps)
+            return []
 
     def profile(self) -> dict[str, float]:
         """Runs the graph some dozens of times, and gives the seconds of each step and of the whole."""

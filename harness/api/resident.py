@@ -17,7 +17,7 @@ from harness.ops.copy import AXES, Copy, spelt
 from harness.ops.problem import MAX_SIZE, Shape
 from harness.planning.plan import Plan
 from harness.runtime.vulkan.context import Allocation, Context
-from harness.runtime.vulkan.executor import record
+from harness.runtime.vulkan.executor import enqueue
 from harness.runtime.vulkan.job import Schedule
 from harness.system.text import byte_size
 
@@ -132,7 +132,7 @@ def dispatch(plan: Plan, operands: Sequence[Resident]) -> None:
     version = operands[1].memory.allocation.version
     if packing and packing.version == version:
         launch = launch.packing_and_rest[1]
-    record(context, context.stream.next_command(), launch, regions)
+    enqueue(context, launch, regions)
     if packing:
         context.stream.submit()  # so that an error later in this call cannot drop it
         packing.version = version

@@ -28,7 +28,8 @@ def require_room(problem: Problem, device: DeviceInfo | None) -> None:
     sizes = {layout.name: guarded_bytes(layout) for layout in problem.layouts}
     if device:
         requirements.require_memory(sizes, device)
-    need, have = HOST_COPIES * sum(sizes.values()), memory_bytes()
+    copies = HOST_COPIES + bool(device and device.shares_host_memory)
+    need, have = copies * sum(sizes.values()), memory_bytes()
     if need > have:
         raise TooLarge(f"this problem needs {byte_size(need)} of host memory; there is {byte_size(have)}")
 

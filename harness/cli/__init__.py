@@ -16,6 +16,8 @@ COMMANDS = {
     "compare": "two rungs, runs or devices side by side",
     "devices": "what this machine has, and what can run on it",
     "ceilings": "what the device can do at best",
+    "chips": "how the choices of auto compile for other vendors' chips",
+    "contribute": "measure this GPU, and leave a folder to commit",
     "block": "a transformer block built from rungs, timed step by step",
     "generate": "continue a prompt with a Llama model",
     "model": "a Llama model's tokens a second, beside llama.cpp",

@@ -16,6 +16,7 @@ from harness.ops.op import Op
 from harness.system.text import printable
 
 Arguments = argparse.Namespace
+BROKEN_PIPE = 141  # the status of a process that SIGPIPE ends
 
 
 class Parser(argparse.ArgumentParser):
@@ -73,7 +74,7 @@ def execute(
         status = error.exit_status
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 128 + signal.SIGPIPE
+        status = BROKEN_PIPE
     except OSError as error:
         _say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         status = BadInput.exit_status

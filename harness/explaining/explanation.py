@@ -6,23 +6,19 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from harness.checking.sanitizer.shaders import source_of
-from harness.errors import BadInput, KernelFailure, Unavailable
+from harness.errors import KernelFailure, Unavailable
+from harness.explaining.compiling import Compiled
 from harness.explaining.limits import Limit, Occupancy, likely_limit, occupancy_of
 from harness.explaining.traffic import Traffic, traffic_of
 from harness.explaining.transactions import Model
-from harness.measure.entries import LOAD_SECONDS
 from harness.ops.problem import Problem
-from harness.planning.machine import Machine
 from harness.planning.model_gpu import MODEL_GPU, Described, with_lanes
 from harness.planning.plan import Plan
 from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
 from harness.runtime.vulkan.info import NVIDIA
-from harness.runtime.vulkan.job import driver_statistics
-from harness.runtime.vulkan.launch import Launch
 from harness.simulator.listing import file_of
 from harness.simulator.trace import Fault
-from harness.system.worker import WORKER, watched
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,8 @@ class Explanation:
     plan: Plan
     model: Model
     traffic: Traffic
-    statistics: Mapping[str, int]  # the driver's, for the costliest pass
+    main_pass: int  # the costliest
+    statistics: Mapping[str, int]  # the driver's, for that
     shared_bytes: int
     occupancy: Occupancy
     limit: Limit
@@ -86,21 +83,21 @@ class Explanation:
         }
 
 
-def _statistics(device: int, launch: Launch, pass_number: int) -> dict[str, int]:
-    """In the worker."""
-    with watched(0, LOAD_SECONDS):
-        return driver_statistics(device, launch, launch.passes[pass_number])
-
-
 def explain(
-    rung: Rung, problem: Problem, machine: Machine, settings: Settings, tunings: Sequence[Path], model: Model
+    rung: Rung,
+    problem: Problem,
+    settings: Settings,
+    tunings: Sequence[Path],
+    model: Model,
+    driver: Compiled | None = None,
 ) -> Explanation:
-    """As this machine's GPU would run it, or else the model GPU; either with the model's lanes."""
-    if rung.kind != "gpu":
-        raise BadInput(f"{rung.name} is not a shader, and only shaders can be explained")
-    device = machine.gpu if machine.has_real_gpu else MODEL_GPU
-    described = Described(description=with_lanes(device, model.lanes))
-    plan = described.tuned_plan(rung, problem, settings, tunings)
+    """As a real driver has compiled it, or else as the model GPU would run it; either with the model's lanes."""
+    device = driver.device if driver else MODEL_GPU
+    if driver and driver.lanes == model.lanes:
+        described, plan, reported = Described(description=device), driver.plan, driver.statistics
+    else:
+        described, reported = Described(description=with_lanes(device, model.lanes)), ()
+        plan = described.tuned_plan(rung, problem, settings, tunings)
     if plan.problem.is_empty:
         raise Unavailable("this problem is empty, so nothing runs")
     try:
@@ -111,10 +108,9 @@ def explain(
     passes = plan.launch.passes
     costs = [sum(x.cycles for site, x in traffic.sites.items() if site.pass_number == n) for n in range(len(passes))]
     main = costs.index(max(costs))
-    can_ask = machine.has_real_gpu and device.subgroup_size == model.lanes
-    statistics = WORKER.call(_statistics, device.index, plan.launch, main) if can_ask else {}
+    statistics = reported[main] if reported else {}
     occupancy = occupancy_of(passes[main], statistics if device.vendor == NVIDIA else {}, model)
     limit = likely_limit(plan.problem, traffic, len(passes), max(occupancy.workgroups, 1), model)
     return Explanation(
-        plan.picked or rung, plan, model, traffic, statistics, passes[main].shared_bytes, occupancy, limit
+        plan.picked or rung, plan, model, traffic, main, statistics, passes[main].shared_bytes, occupancy, limit
     )

@@ -1,4 +1,4 @@
-"""Predicts a run's time from smaller problems, so that a slow rung is skipped before a watchdog fires."""
+"""Predicts a run's time from smaller problems, so that a slow rung is skipped before it wastes minutes."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from harness.errors import Unavailable
 from harness.ops.problem import Problem
 from harness.runtime.job import Device
 
-GPU_SECONDS = 2.0  # when Windows resets a busy GPU
+GPU_SECONDS = 2.0  # for one run, in as many submits as that takes
 SAFE_WORK = 1 << 24  # quick on anything
 GRACE_SECONDS = 5.0
 UNDERESTIMATE = 10

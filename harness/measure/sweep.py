@@ -27,6 +27,9 @@ from harness.results.rows import Row
 from harness.results.store import Store, now
 from harness.rungs.header import Settings
 from harness.rungs.rung import Rung
+from harness.runtime.vulkan.job import Schedule
+from harness.runtime.vulkan.pacing import submit_limit
+from harness.runtime.vulkan.requirements import require_timestamps
 from harness.system.text import duration
 from harness.system.worker import WORKER
 
@@ -72,6 +75,8 @@ class Sweep:
         return self.task_of(rung, plan, functools.partial(self.machine.plan, rung, settings=plan.settings))
 
     def task_of(self, rung: Rung, plan: Plan, plan_for: Callable[[Problem], Plan]) -> Task:
+        if rung.kind == "gpu":
+            require_timestamps(self.machine.gpu)
         guards.require_room(plan.problem, self.machine.gpu if rung.kind == "gpu" else None)
         return Task(rung, planned_row(rung, plan, self.cold), plan, plan_for)
 
@@ -111,7 +116,9 @@ class Sweep:
         return tasks
 
     def _limit(self, plan: Plan) -> float:
-        return predict.time_limit(plan.device, self.max_seconds, self.patience)
+        limit = predict.time_limit(plan.device, self.max_seconds, self.patience)
+        can_be_cut = plan.device.kind != "gpu" or (isinstance(plan.kernel, Schedule) and plan.kernel.can_be_sliced)
+        return limit if can_be_cut or self.max_seconds else min(limit, submit_limit(plan.device.kind))
 
     def _predicted(self, task: Task, plan: Plan, limit: float) -> float:
         rate = self._rates.get((task.row.rung, task.row.dtype))

@@ -122,5 +122,6 @@ def interface_for(problem: Problem, bindings: int, sizes: Mapping[str, int] | No
         names,
         problem.output,
         max_groups=problem.max_groups,
+        work=problem.work + problem.traffic,
         **details,
     )

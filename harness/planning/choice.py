@@ -1,6 +1,8 @@
 """Picks the rung and the type for a call of the API, and the shader for "auto"."""
 
 import dataclasses
+import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -23,6 +25,7 @@ WIDER = {"f16": "f32", "bf16": "f32", "int8": "f64", "u8s8": "f64"}
 
 
 Option = tuple[Rung, Precision, Settings]  # a rung, the type that it gets, and its parameters, if any are set
+Planner = Callable[[Rung, Precision, Settings], Plan]
 
 
 def _ladder(problem: Problem, kind: str, wanted: Callable[[Rung], bool]) -> Iterator[Option]:
@@ -43,7 +46,8 @@ def _fitted(problem: Problem, machine: Machine, folders: Sequence[Path]) -> Iter
 
 def _options(problem: Problem, machine: Machine, folders: Sequence[Path], shaders_only: bool) -> Iterator[Option]:
     """Best first. The software driver comes last, unless it was asked for."""
-    variables = interface_of(problem).variables | {"SOFTWARE": not machine.has_real_gpu}
+    rows = max((each.m for each in machine.gpu.matrix_shapes), default=0) if machine.has_real_gpu else 0
+    variables = interface_of(problem).variables | {"SOFTWARE": not machine.has_real_gpu, "CM": rows}
 
     def suits(rung: Rung) -> bool:
         if rung.kind == "peer":
@@ -67,15 +71,33 @@ def _within_operands(plan: Plan) -> Plan:
     return plan
 
 
-def _first_that_runs(options: Iterable[Option], plan: Callable[[Rung, Precision, Settings], Plan]) -> tuple[Rung, Plan]:
-    failure = Unavailable("none takes this type")
+def _runnable(options: Iterable[Option], plan: Planner) -> Iterator[tuple[Rung, Plan]]:
+    """Raises if there is none."""
+    failure: Unavailable | None = Unavailable("none takes this type")
     for rung, precision, settings in options:
         try:
-            return rung, _within_operands(plan(rung, precision, settings))
+            found = _within_operands(plan(rung, precision, settings))
         except Unavailable as error:
-            if not isinstance(failure, TooLarge):
+            if failure and not isinstance(failure, TooLarge):
                 failure = error if isinstance(error, TooLarge) else Unavailable(f"{rung.name}: {error}")
-    raise type(failure)(f"no rung can run this here; {failure}")
+        else:
+            failure = None
+            yield rung, found
+    if failure:
+        raise type(failure)(f"no rung can run this here; {failure}")
+
+
+def _best(options: Iterable[Option], plan: Planner, machine: Machine) -> tuple[Rung, Plan]:
+    """The first that runs. But an untimed matrix rung that spills gives way to a lower one that spills less."""
+    runnable = _runnable(options, plan)
+    rung, best = next(runnable)
+    if not (spills_of := machine.spill_counter) or best.settings or not best.uses_matrix_units:
+        return rung, best
+    fewest = spills_of(machine.gpu, best.launch, True)
+    while any(fewest) and (other := next(runnable, None)) and other[1].uses_matrix_units:
+        if (spills := spills_of(machine.gpu, other[1].launch, True)) < fewest:
+            (rung, best), fewest = other, spills
+    return rung, best
 
 
 def auto_plan(problem: Problem, machine: Machine, settings: Settings, folders: Sequence[Path]) -> Plan:
@@ -83,7 +105,7 @@ def auto_plan(problem: Problem, machine: Machine, settings: Settings, folders: S
     if settings:
         raise BadInput("auto chooses its own parameters; name a rung to set them")
     options = (each for each in _options(problem, machine, folders, shaders_only=True) if each[1] == problem.precision)
-    rung, plan = _first_that_runs(options, lambda rung, _, own: machine.tuned_plan(rung, problem, own, folders))
+    rung, plan = _best(options, lambda rung, _, own: machine.tuned_plan(rung, problem, own, folders), machine)
     return dataclasses.replace(plan, picked=rung)
 
 
@@ -98,6 +120,11 @@ def _named(rung: Rung, given: Precision) -> Precision:
 
 def is_auto(name: object) -> bool:
     return str(name).strip().lower().rpartition("/")[2] == AUTO
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("harness").warning("%s", message)
 
 
 def choose(
@@ -125,4 +152,8 @@ def choose(
         except Unavailable as error:
             raise type(error)(f"{rung.name}: {error}") from None
 
-    return _first_that_runs(_options(problem, machine, () if settings else folders, shaders_only), plan)
+    rung, found = _best(_options(problem, machine, () if settings else folders, shaders_only), plan, machine)
+    if rung.kind != "gpu" and machine.has_real_gpu:
+        what = f"{problem.op} in {problem.precision.name}"
+        _warn_once(f"auto runs {what} on the CPU: no shader can take it on {machine.gpu.name}")
+    return rung, found

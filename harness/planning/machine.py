@@ -27,7 +27,8 @@ from harness.runtime.job import Device
 from harness.runtime.vulkan.discovery import select_device
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.job import Schedule
-from harness.runtime.vulkan.planner import plan_launch
+from harness.runtime.vulkan.planner import SpillCounter, plan_launch
+from harness.runtime.vulkan.statistics import spills_of
 from harness.runtime.vulkan.wiring import OPTIONAL
 from harness.system.files import digest, source_digest
 from harness.system.host import cores, openmp_threads
@@ -64,6 +65,11 @@ class Machine:
         except Unavailable:
             return False
 
+    @property
+    def spill_counter(self) -> SpillCounter | None:
+        """None where the defaults need no second look: they were made for NVIDIA's own compiler."""
+        return spills_of if self.has_real_gpu and not self.gpu.has_nvidias_driver else None
+
     def preferring_shaders(self) -> "Machine":
         """With its Vulkan device named, so that "auto" picks a shader even on the software driver."""
         return dataclasses.replace(self, selector=str(self.gpu.index))
@@ -81,7 +87,8 @@ class Machine:
         """What the CPU, or else the GPU, offers. Nothing in it tells one machine from another."""
         if kind == "cpu":
             return {"name": cpu_name(), "kind": kind, "instruction_sets": instruction_sets()}
-        facts = {name: value for name, value in dataclasses.asdict(self.gpu).items() if name not in ("index", "uuid")}
+        passing = ("index", "uuid", "budget_bytes")
+        facts = {name: value for name, value in dataclasses.asdict(self.gpu).items() if name not in passing}
         return facts | {"types": self.gpu.number_types()}
 
     def tuned_plan(self, rung: Rung, problem: Problem, settings: Settings, folders: Sequence[Path]) -> Plan:
@@ -122,7 +129,7 @@ class Machine:
 
     def _shader_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:
         interface = interface_of(problem)
-        launch, caveat = plan_launch(rung, interface, settings, self.gpu)
+        launch, caveat = plan_launch(rung, interface, settings, self.gpu, self.spill_counter)
         tiles = _tiles(launch.names, problem)
         for sizes, text in zip(tiles, rung.header.tile, strict=False):
             sizes.append(Scope(rung.path, launch.names)(text))

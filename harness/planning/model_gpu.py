@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.arrays.layout import MAX_BUFFER_BYTES
 from harness.planning.machine import Machine
-from harness.runtime.vulkan.info import DeviceInfo, Heap, MatrixShape
+from harness.runtime.vulkan.info import DeviceInfo, Heap, MatrixShape, Queue, WorkgroupShape
 from harness.runtime.vulkan.requirements import GRANTED_BY
 
 LANES = 32
@@ -18,6 +18,7 @@ MODEL_GPU = DeviceInfo(
     name="the model GPU",
     kind="discrete GPU",
     vulkan=(1, 3),
+    queues=(Queue(0, 1, timestamp_bits=64),),
     heaps=(Heap(80 << 30, device_local=True),),
     max_buffer_bytes=MAX_BUFFER_BYTES,
     max_shared_bytes=48 << 10,
@@ -35,6 +36,12 @@ MODEL_GPU = DeviceInfo(
         *(MatrixShape(*shape, f"{sign}8", f"{sign}8", f"{sign}32") for shape in BYTE_SHAPES for sign in "us"),
         MatrixShape(16, 16, 16, "bf16", "bf16", "f32"),
     ),
+    workgroup_shapes=tuple(
+        WorkgroupShape(32, 16 * threads // 128, 16 if kind != "s8" else 32, kind, kind, sums, threads)
+        for threads in (128, 256)
+        for kind, sums in (("f16", "f16"), ("f16", "f32"), ("bf16", "f32"), ("s8", "s32"))
+    ),
+    max_matrix_side=1024,
 )
 
 
@@ -47,6 +54,10 @@ class Described(Machine):
     @property
     def gpu(self) -> DeviceInfo:
         return self.description
+
+    @property
+    def spill_counter(self) -> None:
+        return None
 
 
 def with_lanes(device: DeviceInfo, lanes: int) -> DeviceInfo:

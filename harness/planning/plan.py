@@ -46,6 +46,11 @@ class Plan:
         assert isinstance(self.kernel, Schedule) and self.kernel.launch
         return self.kernel.launch
 
+    @property
+    def uses_matrix_units(self) -> bool:
+        launch = self.kernel.launch if isinstance(self.kernel, Schedule) else None
+        return launch is not None and b"SPV_KHR_cooperative_matrix" in launch.spirv
+
     def load(self, buffers: Sequence[Array], is_checked: bool = True) -> AbstractContextManager[Job]:
         """Takes the bytes of each of the problem's buffers. Nothing is allocated before this."""
         kernel, output = self.kernel, output_of(self.problem)

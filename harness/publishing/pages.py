@@ -9,10 +9,12 @@ from typing import Any
 
 from harness.errors import BadInput, require_known
 from harness.explaining.roofline import placed
+from harness.explaining.survey import Survey
 from harness.models import block_figures
 from harness.ops.ceiling import CEILING
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
+from harness.publishing.chip_tables import CHIP_TABLES
 from harness.publishing.staleness import is_stale
 from harness.results import model_tables, plots
 from harness.results.capabilities import CAPABILITIES, Facts
@@ -39,7 +41,7 @@ PLOTS = {
     "steps": block_figures.steps_plot,
 }
 FILTERS = ("rung", "problem", "dtype", "op", "device")
-KEYS = ("table", "plot", "file", "devices", "runs", *FILTERS)
+KEYS = ("table", "plot", "file", "devices", "chips", "runs", *FILTERS)
 
 
 def selected(rows: Sequence[Row], wanted: Mapping[str, Any]) -> list[Row]:
@@ -103,13 +105,16 @@ class Page:
         return NOTE.sub("", self.stored) != NOTE.sub("", self.text)
 
 
-def regenerated(path: Path, rows: Sequence[Row], devices: Facts, draw: bool) -> Page:
+def regenerated(path: Path, rows: Sequence[Row], devices: Facts, surveys: Sequence[Survey], draw: bool) -> Page:
     text = path.read_text(encoding="utf-8-sig")
     stale: list[Row] = []
 
     def content(wanted: Mapping[str, Any]) -> str:
         if "devices" in wanted:
             return f"{_devices_table(str(wanted['devices']), devices)}\n\n"
+        if "chips" in wanted:
+            require_known("table of chips", [str(wanted["chips"])], CHIP_TABLES)
+            return f"{markdown(CHIP_TABLES[wanted['chips']](surveys))}\n\n"
         chosen = selected(rows, wanted)
         old = list(filter(is_stale, chosen))
         stale.extend(old)

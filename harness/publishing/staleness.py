@@ -1,7 +1,9 @@
 """Whether a published row still describes today's code."""
 
 import functools
+from collections.abc import Sequence
 
+from harness.explaining.survey import Survey
 from harness.models.block_tasks import composed
 from harness.ops.attention.problem import Attention
 from harness.ops.block import Block
@@ -35,3 +37,7 @@ def is_stale(row: Row) -> bool:
     )
     today = _todays_fingerprint(row.op, name)
     return row.step > 0 if today is None else today != row.source
+
+
+def stale_chips(surveys: Sequence[Survey]) -> list[str]:
+    return [each.chip for each in surveys if any(_todays_fingerprint(x.op, x.rung) != x.source for x in each.choices)]

@@ -37,7 +37,12 @@ def steps(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
     ours = [row for phase in (PROMPT, GENERATING) for row in _of_phase(rows, phase) if row.kind != "peer"]
     names = [name for name in dict.fromkeys(name for row in ours for name in row.extras) if name != RATE]
     lines = [
-        [str(row.options["phase"]), row.dtype, short_name(row.rung), *(duration(row.extras[name]) if name in row.extras else "" for name in names)]
+        [
+            str(row.options["phase"]),
+            row.dtype,
+            short_name(row.rung),
+            *(duration(row.extras[name]) if name in row.extras else "" for name in names),
+        ]
         for row in ours
     ]
     return Table(["pass", "type", "rung", *names], lines, 3)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.ops import all_ops
 from harness.results.rows import Row
 from harness.system.text import problem_label
 
+T = TypeVar("T")
 UNITS = {"gflops": "GFLOP/s", "gbps": "GB/s"}
 
 
@@ -25,8 +26,8 @@ def speed(row: Row) -> float:
     return getattr(row, metric_of(row)) or 0.0
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
-    groups: dict[Any, list[Row]] = {}
+def grouped(rows: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    groups: dict[Any, list[T]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     return groups

@@ -56,6 +56,7 @@ class Header(msgspec.Struct, frozen=True, dict=True):
     packs_b: tuple[Expression, ...] = ()
     variants: tuple[Mapping[str, Parameter], ...] = ()
     fallbacks: tuple[Mapping[str, Parameter], ...] = ()
+    leaner: tuple[Mapping[str, Parameter], ...] = ()
     needs: tuple[str, ...] = ()
     auto: Expression = False
     tune: Mapping[str, Annotated[tuple[Parameter, ...], Some]] = {}

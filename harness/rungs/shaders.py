@@ -1,6 +1,7 @@
 """GLSL, or someone's SPIR-V, to checked SPIR-V."""
 
 import codecs
+import contextlib
 import functools
 import re
 import struct
@@ -21,6 +22,8 @@ TARGET = "vulkan1.3"
 OPEN_WORKGROUP = "\nlayout(local_size_x_id = 253, local_size_y_id = 254, local_size_z_id = 255) in;\n"
 
 MAGIC, HEADER_WORDS, ENTRY_POINT, COMPUTE = b"\x03\x02\x23\x07", 5, 15, 5  # from the SPIR-V specification
+CAPABILITY, EXECUTION_MODE, INFINITY_CAPABILITY, INFINITY_MODE = 17, 16, 4466, 4461
+SPIRV_1_4, SPIRV_1_6 = 0x10400, 0x10600
 STAGES = ("vertex", "tessellation control", "tessellation evaluation", "geometry", "fragment", "compute", "kernel")
 
 Defines = tuple[str, ...]  # each is NAME or NAME=VALUE
@@ -64,20 +67,34 @@ def _with_one_main(code: bytes, origin: Path) -> bytes:
     return code[: 4 * at] + head + code[4 * (at + 3 + name_words) :]
 
 
+@functools.lru_cache(maxsize=32)
+def keeping_infinities(code: bytes) -> bytes:
+    """Without this execution mode, a driver may assume that no f32 is infinite. GLSL has no word for it."""
+    words, at = struct.unpack(f"<{len(code) // 4}I", code), HEADER_WORDS
+    while words[at] & 0xFFFF != ENTRY_POINT:
+        at += words[at] >> 16
+    capability = struct.pack("<2I", 2 << 16 | CAPABILITY, INFINITY_CAPABILITY)
+    if words[1] < SPIRV_1_4 or capability in code[: 4 * at]:
+        return code
+    mode = struct.pack("<4I", 4 << 16 | EXECUTION_MODE, words[at + 2], INFINITY_MODE, 32)
+    start, end = 4 * HEADER_WORDS, 4 * (at + (words[at] >> 16))
+    return code[:start] + capability + code[start:end] + mode + code[end:]
+
+
 def _from_spirv(rung: Rung) -> tuple[object, Callable[[Path], object]]:
     if rung.header.defines or rung.header.include:
         raise BadInput(f"{rung.path}: defines and include are for GLSL; {rung.source_path.name} is compiled already")
     return rung.spirv, lambda code: code.write_bytes(_with_one_main(rung.spirv, rung.source_path))
 
 
-def _from_glsl(rung: Rung, defines: Defines, with_lines: bool) -> tuple[object, Callable[[Path], object]]:
+def _from_glsl(rung: Rung, defines: Defines, more_flags: Sequence[str]) -> tuple[object, Callable[[Path], object]]:
     """What decides the result, and how to write it to a file."""
     origin, source, glslc = rung.source_path, rung.source, shader_tool("glslc")
     texts = (source, *rung.included.values())
     if rung.header.workgroup and not any("local_size" in includes.without_comments(text) for text in texts):
         source += OPEN_WORKGROUP  # some engines add the size themselves
     flags = [f"--target-env={TARGET}", "-fshader-stage=compute", *(f"-D{each}" for each in defines)]
-    flags += [*(f"-I{folder}" for folder in rung.search_path), *(["-g"] if with_lines else [])]
+    flags += [*(f"-I{folder}" for folder in rung.search_path), *more_flags]
 
     def write(code: Path) -> None:
         for file in rung.included:
@@ -99,9 +116,9 @@ def _from_glsl(rung: Rung, defines: Defines, with_lines: bool) -> tuple[object, 
     return (source, list(rung.included.items()), flags, glslc, glslc.stat().st_mtime_ns), write
 
 
-def _compiled(rung: Rung, defines: Defines, with_lines: bool) -> Path:
+def _compiled(rung: Rung, defines: Defines, flags: Sequence[str]) -> Path:
     is_ready = rung.source_path.suffix.lower() == SPIRV
-    key, write = _from_spirv(rung) if is_ready else _from_glsl(rung, defines, with_lines)
+    key, write = _from_spirv(rung) if is_ready else _from_glsl(rung, defines, flags)
     layouts = ["--scalar-block-layout", "--workgroup-scalar-block-layout"] if rung.header.is_foreign else []
 
     def make(folder: Path) -> None:
@@ -118,13 +135,22 @@ def _module(folder: Path, is_foreign: bool) -> Module:
 
 
 @functools.lru_cache(maxsize=256)
-def compile_shader(rung: Rung, defines: Defines) -> Module:
-    folder = _compiled(rung, defines, with_lines=False)
+def compile_shader(rung: Rung, defines: Defines, *flags: str) -> Module:
+    folder = _compiled(rung, defines, flags)
     try:
         return _module(folder, rung.header.is_foreign)
     except BadInput as error:
         raise BadInput(f"{rung.source_path}: {error}") from None
 
 
+def with_steady_subgroups(rung: Rung, defines: Defines) -> Module:
+    """From SPIR-V 1.6 on, a subgroup's size may vary unless it is pinned. So this keeps to 1.5."""
+    with contextlib.suppress(BadInput):
+        module = compile_shader(rung, defines, "--target-spv=spv1.5")
+        if struct.unpack_from("<2I", module.code)[1] < SPIRV_1_6:
+            return module
+    raise Unavailable("needs SPIR-V 1.6, under which this device varies its subgroup size, and cannot pin it")
+
+
 def disassembly_with_lines(rung: Rung, defines: Defines) -> str:
-    return (_compiled(rung, defines, with_lines=True) / "shader.txt").read_text(errors="replace")
+    return (_compiled(rung, defines, ["-g"]) / "shader.txt").read_text(errors="replace")

@@ -105,6 +105,7 @@ class Module:
                     found.decorations[(target, int(member)), kind] = "".join(value[:1])
                 case ["OpExecutionMode" | "OpExecutionModeId", _, "LocalSize" | "LocalSizeId", *sizes]:
                     self._local_size = sizes
+        self.reads_group_count = "NumWorkgroups" in found.decorations.values()
         for (whole, _), built_in in found.decorations.items():
             if built_in == "WorkgroupSize":  # which overrides the mode
                 self._local_size = found.results[str(whole)][2:]

@@ -29,6 +29,8 @@ class Interface:
     variant: tuple[str, ...] = ()  # the options in use that change which parameters are best
     constant_b: bool = False  # B is a weight, so a rung that packs it does that only once
     matrix_types: Precision | None = None  # of its matrix units, if not the problem's own
+    work: int = 0  # operations and bytes together, for a first guess at its time
+    has_infinities: bool = False  # its shaders compute with them
     epilogue: str = ""  # an option in use that changes the sums, which only some shaders offer
 
     @property

@@ -35,7 +35,7 @@ def traces(
     addresses, unused = list(map(address_of, range(launch.bindings))), Region("an unused binding", padded(0), 0)
     bound = launch.wiring.bound(regions, addresses, holding, unused) if launch.wiring else regions
     for index, one in enumerate(launch.passes):
-        for push, grid in launch.dispatches(one, addresses):
+        for push, grid, _ in launch.dispatches(one, addresses):
             count = math.prod(grid)
             if (sample or count) * math.prod(one.workgroup) > MOST_THREADS:
                 raise TooLargeToSimulate(f"over {MOST_THREADS} threads are too many to simulate")

@@ -1,7 +1,6 @@
 """Spreads passes over large arrays across the cores. NumPy and hashlib release the GIL for them."""
 
 import functools
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import threadpoolctl
 
-from harness.system.host import cores
+from harness.system.host import after_fork, cores
 
 T = TypeVar("T")
 MOST_THREADS = 16
@@ -28,7 +27,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_threads(), initializer=setattr, initargs=(_thread, "in_pool", True))
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a fork keeps no threads
+after_fork(_pool.cache_clear)  # a fork keeps no threads
 
 
 def over_slices(work: Callable[[slice], T], length: int, step: int) -> list[T]:

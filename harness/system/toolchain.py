@@ -21,6 +21,7 @@ import platformdirs
 
 from harness.errors import LadderError, Unavailable
 from harness.system.files import write_whole
+from harness.system.host import VULKAN_LOADER
 
 READY_FOLDER = "GEMM_LADDER_TOOLCHAIN"
 VALIDATE = "GEMM_LADDER_VALIDATE"
@@ -126,10 +127,10 @@ def shader_tool(name: str) -> Path:
 def vulkan_loader() -> str:
     """What to give dlopen for the Vulkan loader."""
     try:
-        ctypes.CDLL("libvulkan.so.1")
+        ctypes.CDLL(VULKAN_LOADER)
     except OSError:
-        return str(provide("loader", "lib/libvulkan.so.1"))
-    return "libvulkan.so.1"
+        return str(provide("loader", f"lib/{VULKAN_LOADER}"))
+    return VULKAN_LOADER
 
 
 def validation_layer() -> Path:

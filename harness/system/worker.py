@@ -7,6 +7,7 @@ waits, so a kernel is watched without a message that would disturb its timing.
 import atexit
 import contextlib
 import ctypes
+import functools
 import json
 import logging
 import mmap
@@ -20,13 +21,14 @@ import threading
 import time
 import traceback
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from harness.errors import KernelFailure, LadderError
+from harness.system.host import after_fork
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -82,8 +84,12 @@ class Hung(KernelFailure):
     """A kernel was stopped at its time limit. With a longer one it might have finished."""
 
 
+def is_worker() -> bool:
+    return _status is not None
+
+
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, launcher: Sequence[str], variables: Mapping[str, str], is_quiet: bool) -> None:
         self.pipe, other = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
         with other, lifeline, tempfile.TemporaryFile() as file:
@@ -92,6 +98,7 @@ class _Child:
             shared = (other.fileno(), lifeline.fileno(), file.fileno())
             self._process = subprocess.Popen(
                 [
+                    *launcher,
                     sys.executable,
                     "-P",
                     "-c",
@@ -101,9 +108,14 @@ class _Child:
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # so that a kernel's prints stay out of a command's JSON
+                stderr=subprocess.DEVNULL if is_quiet else None,
                 pass_fds=shared,
                 start_new_session=True,  # Ctrl-C goes to the parent, which decides
-                env=os.environ | {"OMP_DYNAMIC": "false"},  # so that a row's thread count is the one that ran
+                env={
+                    **os.environ,
+                    **variables,
+                    "OMP_DYNAMIC": "false",
+                },  # so that a row's thread count is the one that ran
             )
 
     def answer(self) -> Any:
@@ -134,15 +146,19 @@ class _Child:
 class Worker:
     """Starts its child at the first call, and a new one after any failure."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, launcher: Sequence[str] = (), variables: Mapping[str, str] | None = None, is_quiet: bool = False
+    ) -> None:
+        """`launcher` is a command that starts Python, and `variables` are added to its environment."""
+        self._start = functools.partial(_Child, launcher, variables or {}, is_quiet)
         self._child: _Child | None = None
         self.subject = 0  # of the last call's last watch
         atexit.register(self.stop)
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_child", None))
+        after_fork(lambda: setattr(self, "_child", None))
 
     def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
         """Raises what the function raises, or KernelFailure if the child dies."""
-        child = self._child = self._child or _Child()
+        child = self._child = self._child or self._start()
         child.status[0] = 0
         try:
             try:
@@ -167,6 +183,12 @@ class Worker:
         child, self._child = self._child, None
         if child:
             child.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
 
 WORKER = Worker()

@@ -53,7 +53,7 @@ class Sample:
 
 
 def _buffer_bytes(device: DeviceInfo) -> int:
-    return min(4 * MOST_CELLS, device.max_buffer_bytes, device.memory_bytes // 8)
+    return min(4 * MOST_CELLS, device.max_buffer_bytes, device.free_bytes // 8)
 
 
 @functools.lru_cache(maxsize=1)

@@ -13,6 +13,9 @@ constraints = ["SUBGROUP_SIZE % LANES == 0", "BM % TM == 0", "BN % LANES == 0", 
                "TM * (TN + 4 * QUADS) <= 128"]
 fallbacks = [{ BM = 64, LANES = 16 }, { BM = 32, KEYS = 8 }, { BM = 16, KEYS = 8, TM = 2 },
              { BM = 8, KEYS = 8, TM = 1, LANES = 4 }]
+leaner = [{ BM = 64, LANES = 16 }, { BM = 32, LANES = 16, TM = 2, KEYS = 8 },
+          { BM = 16, BN = 16, BK = 64, LANES = 16, TM = 1, KEYS = 4 },
+          { SUBGROUP_SIZE = 8, BM = 16, BN = 16, LANES = 8, TM = 1, KEYS = 4 }]
 depth = "N * max(1, D // (4 * LANES)) // 8"
 auto = "True"
 

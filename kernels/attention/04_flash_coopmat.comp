@@ -9,10 +9,12 @@ summary = "Both products on the matrix units, with the softmax in their register
 types = ["f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["BM"]
-constraints = ["CN == CK", "CK % 8 == 0", "CM * CN <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CN == 0",
+constraints = ["CK % CN == 0", "CN % 8 == 0", "CM * CN <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CK == 0",
                "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15", "STRIPE > 0",
                "CM * CN % SUBGROUP_SIZE == 0"]
 fallbacks = [{ BM = 32, BN = 16, WM = 8, ROLLED = 1 }, { BN = 32 }, { BM = 64, BN = 16 }]
+leaner = [{ BN = 32 }, { BM = 64, BN = 16 }, { BN = 16, DIRECT = 0 },
+          { SUBGROUP_SIZE = 32, BN = 16, WM = 8, DIRECT = 0 }, { SUBGROUP_SIZE = 16, BN = 16, WM = 8, DIRECT = 0 }]
 depth = "N * (CM + 1) // (2 * BN)"
 auto = "True"
 
@@ -56,6 +58,7 @@ layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over
 layout(constant_id = 14) const uint STRIPE = 8;     // heads that run together
 const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
 const uint CELLS = CM * CN / SUBGROUP_SIZE; // each thread's share of a result fragment
+const uint PARTS = CK / CN, SPANS = STEPS * PARTS; // result fragments in an operand, and along a head
 
 // A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
 const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
@@ -84,12 +87,13 @@ layout(push_constant) uniform Problem {
     [[unroll]] for (uint i = 0; i < WM / CM; i++) [[unroll]] for (uint j = 0; j < BN / CN; j++) EACH_CELL(e)
 // lavapipe takes minutes to compile these loops unrolled. It cannot tell that min(D, 1) is 1.
 #define EACH_STEP(step) [[unroll]] for (uint step = 0; step < STEPS; step += ROLLED ? min(D, 1) : 1)
+#define EACH_SPAN(span) [[unroll]] for (uint span = 0; span < SPANS; span += ROLLED ? min(D, 1) : 1)
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
 const uint TILE_K = 0, TILE_V = BN * PITCH;
 shared uvec4 tiles[2 * BN * PITCH];
 shared float numbers[CM * CN];
-shared INPUT patches[SUBGROUPS * CM * CN];
+shared INPUT patches[SUBGROUPS * CM * CK];
 
 // A running maximum starts at LOWEST, not at HIDDEN, so that no difference is infinity minus infinity.
 const float LOWEST = -3.4028234e38;
@@ -144,7 +148,7 @@ void stageTiles() {
 
 // This thread's cells of each fragment. Each cell of `peak` and `total` holds the value for its row. They are
 // plain numbers, since NVIDIA's compiler moves an array of fragments out of registers once a cell of it is used.
-float scores[WM / CM][BN / CN][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS], sums[WM / CM][STEPS][CELLS];
+float scores[WM / CM][BN / CN][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS], sums[WM / CM][SPANS][CELLS];
 FragmentA queries[WM / CM][STEPS];
 
 #define MULTIPLY_ADD(a, b, cells) { \
@@ -161,16 +165,20 @@ FragmentC places() {
     return fragment;
 }
 
-// A result as the left operand of the next product: in place if both kinds of fragment have one layout.
-FragmentA asOperand(FragmentC cells, bool sameLayout) {
+// Results as the left operand of the next product, which is whole after the last of its parts. That is done in
+// place if both kinds of fragment have one layout.
+FragmentA asOperand(FragmentC cells, uint part, bool sameLayout) {
     FragmentA operand;
     if (sameLayout) {
         EACH_CELL(e) operand[e] = INPUT(cells[e]);
     } else {
         FragmentC place = places();
-        EACH_CELL(e) patches[gl_SubgroupID * CM * CN + uint(place[e])] = INPUT(cells[e]);
+        EACH_CELL(e) {
+            uint cell = uint(place[e]), at = PARTS == 1 ? cell : cell / CN * CK + part * CN + cell % CN;
+            patches[gl_SubgroupID * CM * CK + at] = INPUT(cells[e]);
+        }
         subgroupBarrier();
-        coopMatLoad(operand, patches, gl_SubgroupID * CM * CN, CN, BY_ROWS);
+        if (part + 1 == PARTS) coopMatLoad(operand, patches, gl_SubgroupID * CM * CK, CK, BY_ROWS);
         subgroupBarrier();
     }
     return operand;
@@ -178,7 +186,7 @@ FragmentA asOperand(FragmentC cells, bool sameLayout) {
 
 bool layoutsAgree() {
     FragmentC place = places();
-    FragmentA moved = asOperand(place, false);
+    FragmentA moved = asOperand(place, 0, false);
     if (moved.length() != CELLS) return false;
     bool same = true;
     EACH_CELL(e) same = same && float(moved[e]) == place[e];
@@ -251,23 +259,25 @@ void checkPeaks(uint i) {
             peak[i][e] = highest[e];
             total[i][e] *= shrink[e];
         }
-        EACH_STEP(step) EACH_CELL(e) sums[i][step][e] *= shrink[e];
+        EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] *= shrink[e];
     }
 }
 
 void addValues(bool sameLayout) {
-    [[unroll]] for (uint j = 0; j < BN / CN; j++) {
+    [[unroll]] for (uint j = 0; j < BN / CK; j++) {
         FragmentA weights[WM / CM];
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-            FragmentC cells = FragmentC(0);
-            EACH_CELL(e) cells[e] = exp2(doublings(scores[i][j][e] - peak[i][e]));
-            weights[i] = asOperand(cells, sameLayout);
+            [[unroll]] for (uint part = 0; part < PARTS; part++) {
+                FragmentC cells = FragmentC(0);
+                EACH_CELL(e) cells[e] = exp2(doublings(scores[i][j * PARTS + part][e] - peak[i][e]));
+                weights[i] = asOperand(cells, part, sameLayout);
+            }
             MULTIPLY_ADD(weights[i], FragmentB(1), total[i])
         }
-        EACH_STEP(step) {
+        EACH_SPAN(span) {
             FragmentB values;
-            coopMatLoad(values, tiles, TILE_V + j * CK * PITCH + step * (CN / 8), PITCH, BY_ROWS);
-            [[unroll]] for (uint i = 0; i < WM / CM; i++) MULTIPLY_ADD(weights[i], values, sums[i][step])
+            coopMatLoad(values, tiles, TILE_V + j * CK * PITCH + span * (CN / 8), PITCH, BY_ROWS);
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) MULTIPLY_ADD(weights[i], values, sums[i][span])
         }
     }
 }
@@ -288,10 +298,10 @@ void addKeys(uint head, uint query0, uint first, uint end, bool masks, bool same
 void storeChunks(uint i, uint head, uint query0) {
     uint base = gl_SubgroupID * CM * PITCH;
     barrier();
-    EACH_STEP(step) {
+    EACH_SPAN(span) {
         FragmentC cells = FragmentC(0);
-        EACH_CELL(e) cells[e] = sums[i][step][e] * total[i][e];
-        coopMatStore(asOperand(cells, true), tiles, base + step * (CN / 8), PITCH, BY_ROWS);
+        EACH_CELL(e) cells[e] = sums[i][span][e] * total[i][e];
+        coopMatStore(asOperand(cells, 0, true), tiles, base + span * (CN / 8), PITCH, BY_ROWS);
     }
     subgroupBarrier();
     [[unroll]] for (uint first = 0; first < CM * STORED; first += SUBGROUP_SIZE) {
@@ -310,10 +320,10 @@ void storeSums(uint head, uint query0, bool sameLayout) {
             storeChunks(i, head, query0);
             continue;
         }
-        EACH_STEP(step) EACH_CELL(e) {
-            uint query = query0 + i * CM + uint(place[e]) / CN, d = step * CN + uint(place[e]) % CN;
-            if (query < M && ((step + 1) * CN <= DIM || d < DIM))
-                O[(head * M + query) * ld + d] = INPUT(sums[i][step][e] * total[i][e]);
+        EACH_SPAN(span) EACH_CELL(e) {
+            uint query = query0 + i * CM + uint(place[e]) / CN, d = span * CN + uint(place[e]) % CN;
+            if (query < M && ((span + 1) * CN <= DIM || d < DIM))
+                O[(head * M + query) * ld + d] = INPUT(sums[i][span][e] * total[i][e]);
         }
     }
 }
@@ -337,14 +347,14 @@ void main() {
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
         EACH_CELL(e) peak[i][e] = LOWEST;
         EACH_CELL(e) total[i][e] = 0;
-        EACH_STEP(step) EACH_CELL(e) sums[i][step][e] = 0;
+        EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] = 0;
     }
 
     // The tiles that every query sees whole get a loop of their own, compiled without any test.
     uint whole = MASK == 0 ? keysSeen(query0) / BN * BN : 0, end = keysSeen(query0 + BM - 1);
-    bool sameLayout = DIRECT && layoutsAgree();
+    bool sameLayout = DIRECT && PARTS == 1 && layoutsAgree();
     if (!sameLayout) whole = 0;
-    if (DIRECT && MASK == 0) addKeys(head, own0, 0, whole, false, true);
+    if (DIRECT && PARTS == 1 && MASK == 0) addKeys(head, own0, 0, whole, false, true);
     addKeys(head, own0, whole, end, true, sameLayout);
     storeSums(head, own0, sameLayout);
 }

@@ -14,6 +14,8 @@ grid = ["ceil_div(D, SUBGROUP_SIZE) if PASS else SLICES", "GROUP * M if PASS els
 scratch = "4 * HEADS * M * SLICES * (D + 2) if SLICES > 1 else 0"
 constraints = ["0 < TN <= 16", "0 < ROWS <= 16", "MOST_SUBGROUPS <= 32"]
 fallbacks = [{ MOST_SUBGROUPS = 4 }, { MOST_SUBGROUPS = 1 }]
+leaner = [{ TN = 4, MOST_ROWS = 2, MOST_SUBGROUPS = 4 }, { TN = 2, MOST_ROWS = 2, MOST_SUBGROUPS = 4 },
+          { TN = 1, MOST_ROWS = 1, MOST_SUBGROUPS = 4 }]
 depth = "N // (SLICES * SUBGROUPS)"
 auto = "M * GROUP <= 16"
 

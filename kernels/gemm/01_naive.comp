@@ -7,6 +7,7 @@ summary = "One thread for each cell of C"
 types = ["f32", "f16", "f64"]
 workgroup = ["BM", "BN"]
 tile = ["BM", "BN"]
+fallbacks = [{ BN = 4 }]
 
 [tune]
 BM = [8, 16, 32, 64]

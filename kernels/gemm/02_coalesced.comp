@@ -7,6 +7,7 @@ summary = "Neighbouring threads read neighbouring addresses"
 types = ["f32", "f16", "f64"]
 workgroup = ["BN", "BM"]
 tile = ["BM", "BN"]
+fallbacks = [{ BM = 4 }]
 
 [tune]
 BM = [1, 2, 4, 8, 16, 32]

@@ -7,6 +7,7 @@ summary = "Tiles of A and B staged in shared memory"
 types = ["f32", "f16", "f64"]
 workgroup = ["TILE", "TILE"]
 tile = ["TILE", "TILE"]
+fallbacks = [{ TILE = 8 }]
 auto = "True"
 
 [tune]

@@ -9,6 +9,7 @@ workgroup = ["THREADS_X", "THREADS_Y"]
 tile = ["BM", "BN"]
 constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "BM % TM == 0", "BN % TN == 0", "TM * TN <= 256",
                "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
+fallbacks = [{ BM = 64 }]
 
 [tune]
 BM = [64, 128, 256]

@@ -13,6 +13,8 @@ constraints = ["TM % 4 == 0", "TN % 4 == 0", "BK % 4 == 0", "TM * TN <= 256", "S
                "BM % WM == 0", "BN % WN == 0", "WM % TM == 0", "WN % TN == 0", "LANES_Y % PAIR == 0",
                "BM * BK % (4 * THREADS) == 0", "BN * BK % (4 * THREADS) == 0"]
 fallbacks = [{ BM = 64 }]
+leaner = [{ BM = 64, BN = 64, TM = 8, TN = 4, WM = 32, WN = 32 },
+          { BM = 64, BN = 64, BK = 16, TM = 4, TN = 4, WM = 16, WN = 32 }]
 auto = "M * N * BATCH >= 1024 * 1024"
 variants = [{}]
 

@@ -14,6 +14,7 @@ grid = ["ceil_div(M * N, CELLS) if PASS else ceil_div(N, WIDE if THIN_M else THI
 scratch = "4 * BATCH * SLICES * M * N if SLICES > 1 else 0"
 constraints = ["0 < LINES <= 16", "LINES % CHUNK == 0 or WIDE_ALONG_K", "SUBGROUP_SIZE % LANES == 0", "SLICES > 0"]
 fallbacks = [{ SUBGROUPS = 1 }]
+leaner = [{ ROWS = 2 }, { MOST_THIN = 4, ROWS = 2 }, { MOST_THIN = 2, ROWS = 2 }, { MOST_THIN = 1, ROWS = 2 }]
 auto = "min(M, N) <= 8"
 variants = [
     { SUBGROUPS = 4, ROWS = 4, SPAN = 4, TEAMS = 1 },
@@ -24,10 +25,13 @@ variants = [
     { SUBGROUPS = 32, ROWS = 1, SPAN = 1, TEAMS = 1 },
 ]
 
+[parameters]
+MOST_THIN = 8
+
 [constants]
 CHUNK = "16 // INPUT_BYTES"
 THIN_M = "M < N"
-THIN = "8 if min(M, N) > 4 else 4 if min(M, N) > 2 else max(1, min(M, N))"
+THIN = "max(1, min(MOST_THIN, 8 if min(M, N) > 4 else 4 if min(M, N) > 2 else min(M, N)))"
 
 [pushed]
 SLICES = "max(1, min(GROUPS // max(BATCH * ceil_div(max(M, N), WIDE), 1), K // 8192))"

@@ -8,10 +8,15 @@ types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "BK % CK == 0",
-               "WM * WN <= 256 * SUBGROUP_SIZE", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
+               "WM * WN <= 256 * SUBGROUP_SIZE",
+               "CM % CHUNK == 0 or not TRANS_A", "CN % CHUNK == 0 or TRANS_B", "CK % CHUNK == 0",
                "CM * CN % SUBGROUP_SIZE == 0", "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0"]
 fallbacks = [{ BM = 64, BN = 64, BK = 32, WM = 32, WN = 16 }, { BM = 64, BN = 64, BK = 32, WM = 32, WN = 32 },
              { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 }]
+leaner = [{ BM = 64, BN = 64, WM = 32, WN = 32 },
+          { SUBGROUP_SIZE = 16, BM = 128, BN = 128, BK = 32, WM = 16, WN = 32 },
+          { SUBGROUP_SIZE = 8, BM = 64, BN = 64, BK = 32, WM = 16, WN = 16 },
+          { SUBGROUP_SIZE = 8, BM = 64, BN = 64, WM = 8, WN = 16 }]
 auto = "min(M, N) > 8"
 
 [constants]

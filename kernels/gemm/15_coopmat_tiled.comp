@@ -10,13 +10,18 @@ workgroup = ["THREADS"]
 tile = ["BM", "BN"]
 passes = "2 if (BIAS or ACTIVATION) and not FUSED else 1"
 constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "BK % (2 * CK) == 0",
-               "WM * WN <= 256 * SUBGROUP_SIZE", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
+               "WM * WN <= 256 * SUBGROUP_SIZE",
+               "CM % CHUNK == 0 or not TRANS_A", "CN % CHUNK == 0 or TRANS_B", "CK % CHUNK == 0",
                "CM * PATCH % (4 * SUBGROUP_SIZE) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0",
                "1 <= UNROLL <= 8", "COVER <= 4", "STRIPE > 0", "FUSED or not NARROW"]
 fallbacks = [{ BK = 64 }, { BM = 32, BN = 32, BK = 16, WM = 16, WN = 16 },
              { BM = 64, BN = 64, WM = 32, WN = 32 }, { BM = 64, BN = 64, BK = 64, WM = 32, WN = 32 },
              { BM = 64, BN = 32, WM = 32, WN = 32 }]
+leaner = [{ BN = 128, WM = 32 }, { SUBGROUP_SIZE = 16, BM = 128, BN = 128, WM = 16, WN = 32 },
+          { SUBGROUP_SIZE = 8, BM = 64, BN = 64, WM = 8, WN = 16 },
+          { SUBGROUP_SIZE = 16, BM = 64, BN = 64, BK = 64, WM = 16, WN = 16 },
+          { SUBGROUP_SIZE = 8, BM = 64, BN = 64, BK = 64, WM = 8, WN = 16 }]
 auto = "M * N * BATCH >= 2048 * 1024 and min(M, N) > 8"
 variants = [{}, { BM = 256, BN = 128 }]
 

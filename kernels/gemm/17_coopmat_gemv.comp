@@ -11,6 +11,7 @@ tile = ["BM", "BN"]
 constraints = ["BK % (SUBGROUPS * CK) == 0", "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0",
                "BM * BK % (CHUNK * THREADS) == 0", "BN * BK % (CHUNK * THREADS) == 0", "0 < AHEAD <= 8"]
 fallbacks = [{ BK = 128, SUBGROUPS = 2 }]
+leaner = [{ BK = 128, AHEAD = 1 }, { BK = 128, SUBGROUPS = 8, AHEAD = 1 }]
 auto = "4 < min(M, N) <= 16"
 variants = [{}]
 

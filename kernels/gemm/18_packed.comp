@@ -20,7 +20,8 @@ constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "
                "ROWS_B % 8 == 0", "STEPS % AHEAD == 0", "0 < STAGE_AT <= STEPS", "STRIPE > 0", "not RELAY or AHEAD % 2 == 0"]
 fallbacks = [{ BM = 128, BN = 128, STEPS = 2, AHEAD = 2 }, { BM = 16, BN = 32, WM = 16, WN = 16, STEPS = 2, AHEAD = 2 },
              { BM = 64, BN = 64, WM = 64 }]
-auto = "M >= 2048 and M * N * BATCH >= 2048 * 2048 and N >= 256 and K >= 512"
+leaner = [{ BM = 128, BN = 128, STEPS = 2, AHEAD = 2 }]
+auto = "M >= 2048 and M * N * BATCH >= 2048 * 2048 and N >= 256 and K >= 512 and (CM >= 16 or SOFTWARE)"
 variants = [{}]
 
 [constants]

@@ -13,10 +13,13 @@ grid = ["ceil_div(M * ceil_div(N, 4), THREADS // TEAM if SLICES > TEAM else THRE
         "1 if PASS else ceil_div(M, BM)", "BATCH if PASS else BATCH * SLICES"]
 scratch = "16 * BATCH * SLICES * M * ceil_div(N, 4) if SLICES > 1 else 0"
 constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "WM * WN <= 128 * SUBGROUP_SIZE",
-               "CM % CHUNK == 0", "CN % CHUNK == 0", "CK % CHUNK == 0", "BM * BK % (CHUNK * THREADS) == 0",
+               "CM % CHUNK == 0 or not TRANS_A", "CN % CHUNK == 0 or TRANS_B", "CK % CHUNK == 0",
+               "BM * BK % (CHUNK * THREADS) == 0",
                "BN * BK % (CHUNK * THREADS) == 0", "ROWS_A % 8 == 0", "ROWS_B % 8 == 0", "THREADS % TEAM == 0",
                "BM + BN <= 12 * SUBGROUP_SIZE", "0 < SLICES <= max(ceil_div(K, BK), 1)"]
 fallbacks = [{ BM = 32, BN = 16, WM = 16, WN = 16, STEPS = 1 }, { STEPS = 2 }]
+leaner = [{ STEPS = 2 }, { SUBGROUP_SIZE = 16, BM = 64, BN = 64, WM = 16, WN = 32, STEPS = 2, SHARERS = 1 },
+          { SUBGROUP_SIZE = 8, BM = 32, BN = 32, WM = 8, WN = 16, STEPS = 2, SHARERS = 1 }]
 auto = "M * N * BATCH < 2048 * 1024 and min(M, N) > 16"
 variants = [
     { BM = 16, BN = 16, WM = 16, WN = 16, STEPS = 2, SHARERS = 4 },

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import harness
+from tests.support import available
 
 RANDOM = np.random.default_rng(0)
 W, X = RANDOM.standard_normal((40, 256), np.float32), RANDOM.standard_normal((3, 256), np.float32)
@@ -28,6 +29,7 @@ def test_a_files_bytes_give_the_product_with_every_option(dtype, place):
         (lambda: harness.quantize(W, "q5_1"), ValueError, "q5_1"),
         (lambda: harness.quantize(W * np.nan, "q8_0"), ValueError, "NaN"),
         (lambda: harness.from_gguf(bytes(17), "q4_0", (1, 32)), ValueError, "18 bytes, not 17"),
+        (lambda: harness.linear(X, W.astype("f2"), gate=harness.quantize(W[:9], "f16")), ValueError, "like w"),
         (lambda: harness.linear(X, W), TypeError, "quantize"),
         (lambda: harness.linear(X[:, :32], harness.quantize(W, "q4_0")), ValueError, "256"),
     ],
@@ -46,3 +48,20 @@ def test_a_graph_is_fed_and_read_in_its_run():
         np.testing.assert_allclose(got, values / np.sqrt((values**2).mean(1, keepdims=True) + 1e-5) * W[0], atol=1e-5)
     with pytest.raises(ValueError, match="shape"):
         graph.run({x: W})
+
+
+@pytest.mark.parametrize("rung", ["rows", "tiled", "one_token"])
+@pytest.mark.parametrize("place", [np.asarray, harness.to_device])
+def test_the_norm_and_the_gates_product_are_done_with_any_rung(rung, place):
+    available(f"linear/{rung}")
+    up, gate, gain = harness.quantize(W / 16, "q8_0"), harness.quantize(W[::-1] / 16, "q8_0"), W[0]
+    got = harness.linear(place(X), up, gate=gate, norm=gain, epsilon=0.5, rung=rung)
+    normed = X / np.sqrt((X * X).mean(1, keepdims=True) + 0.5) * gain
+    gates = normed @ gate.numpy().T
+    np.testing.assert_allclose(np.asarray(got), gates / (1 + np.exp(-gates)) * (normed @ up.numpy().T), atol=0.05)
+
+
+def test_tokens_take_their_rows_and_unknown_ones_zeros():
+    table = harness.quantize(W, "q4_0")
+    rows = harness.embed(harness.to_device(np.array([39, 0, 40, -1], np.int32)), table).numpy()
+    np.testing.assert_array_equal(rows, np.concatenate([table.numpy()[[39, 0]], np.zeros((2, 256))]))

@@ -14,7 +14,7 @@ from harness.publishing.staleness import is_stale
 from harness.results.plots import INTENSITY
 from harness.results.store import read_rows
 from harness.runtime.vulkan.launch import Pass
-from tests.support import MACHINE, ROOT, gemm_problem, lines_with, needs_lavapipe, own_copy, shader
+from tests.support import ROOT, gemm_problem, lines_with, needs_lavapipe, own_copy, shader
 
 pytestmark = needs_lavapipe  # a real GPU would take the model's place
 
@@ -133,7 +133,7 @@ def test_the_estimate_is_near_what_the_h100_measured(label, name, settings):
     row = max((row for row in measured(label) if row.rung == title), key=lambda row: row.shape)
     if is_stale(row):
         pytest.skip("the rung has changed since it was measured")
-    found = explain(catalog.find(name), gemm_problem(*row.shape, row.dtype), MACHINE, settings, (), Model())
+    found = explain(catalog.find(name), gemm_problem(*row.shape, row.dtype), settings, (), Model())
     assert 0.4 < found.limit.seconds / row.seconds < 1.25
 
 

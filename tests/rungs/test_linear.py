@@ -49,3 +49,25 @@ def test_the_planes_take_at_most_a_tenth_more_than_the_file(dtype):
 
 def test_a_k_that_is_not_whole_blocks_is_refused(cli):
     assert cli("run", "linear/rows", 1, 8, 96, "--dtype", "q4_k").refused("96", "256")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("loadPiece(m == 1, at)", "loadPiece(false, at)"), ("/ K + epsilon", "/ K"), ("*= gain[quad]", "*= gain[0]")],
+)
+def test_the_fused_product_is_rejected_without_its_gate_its_epsilon_or_its_gains(old, new):
+    right = available("linear/one_token")
+    problem = catalog.problem_for(
+        right, (1, 256, 512), right.types[0], {"norm": True, "gate_weights": True, "epsilon": 0.5}
+    )
+    wrong = catalog.find(own_copy(right.name, "mine.comp", old, new))
+    assert (verdict(right, problem).status, verdict(wrong, problem).status) == ("ok", "wrong")
+
+
+def test_one_token_rounds_only_to_f16_for_f16_weights():
+    strict = catalog.find(own_copy("linear/one_token", "mine.comp", 'rounds = "int8"', 'rounds = "f16"'))
+    assert verdict(strict, catalog.problem_for(strict, (1, 64, 515), strict.precision("f16"), {})).status == "ok"
+
+
+def test_every_type_of_table_is_looked_up_right(cli):
+    assert {row["status"] for row in cli("check", "embed/cells", "--all-types", "--json").rows} == {"ok"}

@@ -92,12 +92,6 @@ def test_every_portable_rung_fits_any_subgroup_size_and_matrix_shape(size, shape
     assert parameters == dict(zip(("SUBGROUP_SIZE", "CM", "CN", "CK"), (size, *shape), strict=True))
 
 
-def test_a_subgroup_size_that_varies_must_be_pinned():
-    machine = machine_with(min_subgroup_size=4, max_subgroup_size=64, can_pin_subgroup=False)
-    assert "cannot pin" in reasons(machine)["subgroup_shuffle"]
-    assert reasons(machine)["warp_tiled"] == ""
-
-
 def test_a_missing_feature_is_named():
     with pytest.raises(Unavailable, match="shaderFloat64"):
         machine_with(features=()).plan(catalog.find("tiled"), gemm_problem(4, 4, 4, "f64"))

@@ -25,7 +25,7 @@ def require_room(checkpoint: Checkpoint, capacity: int, tokens: int, device: Dev
             raise TooLarge(f"{checkpoint.name}: {name} needs {byte_size(size)}; buffers on {device.name} hold {most}")
     work = tokens * (capacity + 16 * sizes.hidden + 32 * sizes.width)
     need = int(1.03 * sum(matrices.values())) + sizes.layers * cache + work
-    have = device.memory_bytes if device.device.kind == "gpu" else min(device.memory_bytes, memory_bytes())
+    have = min(device.free_bytes, memory_bytes()) if device.shares_host_memory else device.free_bytes
     if need > have:
         raise TooLarge(
             f"{checkpoint.name} needs {byte_size(need)} of device memory, with a cache of {capacity} tokens; "

@@ -24,6 +24,7 @@ def interface(problem: Attention) -> Interface:
     in_use = {"causal": problem.causal, f"mask={problem.mask}": problem.mask != "none"}
     return interface_for(
         problem,
+        has_infinities=True,
         bindings=5,
         sizes={"HEADS": problem.batch * problem.heads, "GROUP": problem.group},
         push=struct.pack("9If", *(size % 2**32 for size in sizes), problem.factor),

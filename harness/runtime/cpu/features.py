@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Sequence
 
 from harness.runtime.native import bridge, ffi
+from harness.system.host import arm_cores
 
 EAX, EBX, ECX, EDX = range(4)
 YMM, ZMM, TILES = 0x6, 0xE6, 0x60000  # the bits of XCR0 that say the system saves those registers
@@ -59,7 +60,7 @@ def cpu_name() -> str:
     brand = b"".join(struct.pack("4I", *_cpuid(leaf, 0)) for leaf in range(0x80000002, 0x80000005))
     name = " ".join(brand.decode(errors="replace").replace("\0", " ").replace("(R)", "").replace("(TM)", "").split())
     if not name:
-        return f"{platform.machine()} CPU"
+        return f"{platform.machine()} CPU" + (f" (cores {', '.join(kinds)})" if (kinds := arm_cores()) else "")
     signature = _cpuid(1, 0)[EAX]
     family, model = (
         (signature >> 8 & 15) + (signature >> 20 & 255),

@@ -1,7 +1,6 @@
 """Builds a C rung for a problem, or says why not, and calls it."""
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +22,7 @@ from harness.runtime.host import HostKernel
 from harness.runtime.interface import Interface
 from harness.runtime.job import POISON
 from harness.system.files import digest
+from harness.system.host import after_fork
 from harness.system.text import byte_size
 
 PARAMETER = re.compile(r"^#ifndef (\w+)\b.*\n#define \1 (\d+)\b", re.MULTILINE)
@@ -69,7 +69,7 @@ class _OpenMP:
     def __init__(self) -> None:
         self._libraries: dict[Path, Any] = {}  # never unloaded, since the team outlives a call
         self._caller: ThreadPoolExecutor | None = None
-        os.register_at_fork(after_in_child=self._after_fork)
+        after_fork(self._after_fork)
 
     def _after_fork(self) -> None:
         self._caller = ThreadPoolExecutor(1)

@@ -13,7 +13,8 @@ const char *gl_error(void);
 void gl_free(void *object);
 
 // All Vulkan calls go through one table, which belongs to the newest instance.
-gl_instance *gl_instance_new(const char *loader, int validate);
+// `entry` is the loader's vkGetInstanceProcAddr.
+gl_instance *gl_instance_new(void *entry, int validate);
 // JSON: every physical device's properties and features.
 const char *gl_describe(gl_instance *instance);
 // What the validation layer has said since the last call.
@@ -30,11 +31,14 @@ uint64_t gl_buffer_address(gl_buffer *buffer);
 
 // Binding i is a uniform buffer if bit i of `uniforms` is set, and otherwise a storage buffer.
 // Constant i has constant_id i. A subgroup size of 0 leaves it to the driver.
+// With `takes_base`, its dispatches may start at any workgroup.
 gl_pipeline *gl_pipeline_new(gl_device *device, const char *spirv, uint32_t spirv_bytes, uint32_t bindings,
                              uint32_t uniforms, const uint32_t *constants, uint32_t constant_count, uint32_t push_bytes,
-                             uint32_t subgroup_size);
+                             uint32_t subgroup_size, int takes_base, int keeps_code);
 // "name=number" lines from the driver's compiler (registers, spills); empty if it reports none.
 const char *gl_pipeline_statistics(gl_pipeline *pipeline);
+// With `keeps_code`: its machine code as text, if the driver shows it.
+const char *gl_pipeline_code(gl_pipeline *pipeline);
 
 typedef struct {
     gl_buffer *buffer;
@@ -43,9 +47,9 @@ typedef struct {
 
 // A program is a command buffer: record it, then submit it any number of times.
 gl_program *gl_program_new(gl_device *device, uint32_t timestamps);
-// Region i goes to binding i.
+// Region i goes to binding i. `base` is the first workgroup's number along x, y and z.
 int gl_record_dispatch(gl_program *program, gl_pipeline *pipeline, const gl_region *regions, uint32_t region_count,
-                       const char *push, uint32_t push_bytes, uint32_t x, uint32_t y, uint32_t z);
+                       const char *push, uint32_t push_bytes, const uint32_t *base, uint32_t x, uint32_t y, uint32_t z);
 int gl_record_copy(gl_program *program, gl_buffer *from, uint64_t from_offset, gl_buffer *to, uint64_t to_offset,
                    uint64_t bytes);
 int gl_record_fill(gl_program *program, gl_buffer *buffer, uint64_t bytes, uint32_t word);
@@ -55,8 +59,8 @@ int gl_record_timestamp(gl_program *program, uint32_t index);
 int gl_program_submit(gl_program *program);
 // Returns at once if the program is not running.
 int gl_program_wait(gl_program *program);
-// One raw value for each timestamp, after the wait.
-int gl_program_ticks(gl_program *program, uint64_t *ticks);
+// One raw value for each of the first `count` timestamps, after the wait.
+int gl_program_ticks(gl_program *program, uint32_t count, uint64_t *ticks);
 // Drops what was recorded, to record again. Not for a program with timestamps.
 int gl_program_clear(gl_program *program);
 

@@ -60,6 +60,30 @@ static std::string matrixShapes(vk::PhysicalDevice physical, const Features &fea
     return list(shapes);
 }
 
+// Each is the granularity of M, N and K, three types, and the threads of the workgroup that shares the matrix.
+static std::string workgroupShapes(vk::PhysicalDevice physical, const Features &features) {
+    Items shapes;
+    if (features.matrix2.cooperativeMatrixFlexibleDimensions)
+        for (const auto &s : physical.getCooperativeMatrixFlexibleDimensionsPropertiesNV())
+            if (s.scope == vk::ScopeKHR::eWorkgroup && !s.saturatingAccumulation && s.CType == s.ResultType)
+                shapes.push_back(fmt::format("[{},{},{},{},{},{},{}]", s.MGranularity, s.NGranularity, s.KGranularity,
+                                             int(s.AType), int(s.BType), int(s.CType), s.workgroupInvocations));
+    return list(shapes);
+}
+
+// What this process may take of the largest heap on the device, with what others hold now; 0 if the driver does not say.
+static uint64_t memoryBudget(vk::PhysicalDevice physical, const Features &features) {
+    if (!features.offered.count("VK_EXT_memory_budget")) return 0;
+    vk::PhysicalDeviceMemoryBudgetPropertiesEXT budget;
+    vk::PhysicalDeviceMemoryProperties2 memory({}, &budget);
+    physical.getMemoryProperties2(&memory);
+    uint64_t most = 0;
+    for (uint32_t i = 0; i < memory.memoryProperties.memoryHeapCount; i++)
+        if (memory.memoryProperties.memoryHeaps[i].flags & vk::MemoryHeapFlagBits::eDeviceLocal)
+            most = std::max<uint64_t>(most, budget.heapBudget[i]);
+    return most;
+}
+
 static std::string computeQueues(vk::PhysicalDevice physical) {
     Items queues;
     const auto families = physical.getQueueFamilyProperties();
@@ -91,9 +115,11 @@ static std::string describe(vk::PhysicalDevice physical) {
         vk::PhysicalDeviceVulkan12Properties v12;
         vk::PhysicalDeviceVulkan11Properties v11;
         vk::PhysicalDeviceProperties2 all;
-        all.pNext = &v11, v11.pNext = &v12, v12.pNext = &v13;
-        physical.getProperties2(&all);
+        vk::PhysicalDeviceCooperativeMatrix2PropertiesNV matrix2;
         const Features features(physical);
+        all.pNext = &v11, v11.pNext = &v12, v12.pNext = &v13;
+        if (features.matrix2.cooperativeMatrixWorkgroupScope) v13.pNext = &matrix2;
+        physical.getProperties2(&all);
         const auto &limits = basic.limits;
         field("vendor", basic.vendorID);
         field("uuid", fmt::format("\"{:02x}\"", fmt::join(v11.deviceUUID, "")));
@@ -114,6 +140,11 @@ static std::string describe(vk::PhysicalDevice physical) {
         field("subgroup_operations", uint32_t(v11.subgroupSupportedOperations));
         field("features", featureNames(features));
         field("matrix_shapes", matrixShapes(physical, features));
+        field("workgroup_shapes", workgroupShapes(physical, features));
+        field("max_matrix_side", matrix2.cooperativeMatrixFlexibleDimensionsMaxDimension);
+        field("reserved_shared_bytes", matrix2.cooperativeMatrixWorkgroupScopeReservedSharedMemory);
+        field("keeps_infinities", bool(v12.shaderSignedZeroInfNanPreserveFloat32));
+        field("budget_bytes", memoryBudget(physical, features));
     }
     return fmt::format("{{{}}}", fmt::join(fields, ","));
 }

@@ -23,12 +23,12 @@ struct Features {
     vk::PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR sharedLayout;
     vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
     MicroscalingFeatures microscaling;
+    std::set<std::string> offered;
     std::vector<const char *> extensions;
 
     Features(const Features &) = delete; // the chain points into this object
 
     explicit Features(vk::PhysicalDevice physical) {
-        std::set<std::string> offered;
         for (const auto &each : physical.enumerateDeviceExtensionProperties())
             offered.insert(each.extensionName.data());
         auto chain = [&](auto &features) { features.pNext = std::exchange(all.pNext, &features); };
@@ -49,5 +49,9 @@ struct Features {
         optional("VK_KHR_pipeline_executable_properties", statistics);
         optional("VK_EXT_shader_ocp_microscaling_types", microscaling);
         physical.getFeatures2(&all);
+        // Our shaders need the rest only with workgroup scope. Intel has some without it, under limits that KHR shapes break.
+        if (!matrix2.cooperativeMatrixWorkgroupScope)
+            matrix2 = vk::PhysicalDeviceCooperativeMatrix2FeaturesNV().setPNext(matrix2.pNext);
+        if (offered.count("VK_KHR_portability_subset")) extensions.push_back("VK_KHR_portability_subset"); // a must
     }
 };

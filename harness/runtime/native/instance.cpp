@@ -1,8 +1,10 @@
 // Opens the loader, an instance and a device.
 #include "features.hpp"
-#include <dlfcn.h>
 
 VULKAN_HPP_DEFAULT_DISPATCH_LOADER_DYNAMIC_STORAGE
+
+static constexpr std::string_view PORTABILITY = "VK_KHR_portability_enumeration";
+static constexpr int POLL_MILLISECONDS = 10;
 
 static VKAPI_ATTR vk::Bool32 VKAPI_CALL keepMessage(vk::DebugUtilsMessageSeverityFlagBitsEXT,
                                                     vk::DebugUtilsMessageTypeFlagsEXT,
@@ -20,19 +22,22 @@ const char *gl_error() { return lastError.c_str(); }
 
 void gl_free(void *object) { delete static_cast<Object *>(object); }
 
-gl_instance *gl_instance_new(const char *loader, int validate) {
+gl_instance *gl_instance_new(void *entry, int validate) {
     return created<gl_instance>([&](gl_instance &result) {
-        void *library = dlopen(loader, RTLD_NOW | RTLD_LOCAL);
-        void *entry = library ? dlsym(library, "vkGetInstanceProcAddr") : nullptr;
-        if (!entry) throw std::runtime_error(dlerror());
         VULKAN_HPP_DEFAULT_DISPATCHER = {};
         VULKAN_HPP_DEFAULT_DISPATCHER.init(reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry));
 
-        const char *layer = "VK_LAYER_KHRONOS_validation", *extension = "VK_EXT_debug_utils";
+        std::vector<const char *> layers, extensions;
+        if (validate) layers = {"VK_LAYER_KHRONOS_validation"}, extensions = {"VK_EXT_debug_utils"};
+        vk::InstanceCreateFlags flags;
+        for (const auto &each : vk::enumerateInstanceExtensionProperties())
+            if (each.extensionName.data() == PORTABILITY) { // or else the loader hides drivers such as MoltenVK
+                extensions.push_back(PORTABILITY.data());
+                flags = vk::InstanceCreateFlagBits::eEnumeratePortabilityKHR;
+            }
         const vk::ApplicationInfo application("gemm-ladder", 1, "Kompute", 1, VK_API_VERSION_1_3);
-        const uint32_t count = validate ? 1 : 0;
         auto &instance = *(result.instance = std::make_shared<Instance>());
-        instance.handle = vk::createInstanceUnique({{}, &application, count, &layer, count, &extension});
+        instance.handle = vk::createInstanceUnique({flags, &application, layers, extensions});
         VULKAN_HPP_DEFAULT_DISPATCHER.init(*instance.handle);
         patchDispatcher();
         if (!validate) return;
@@ -72,5 +77,7 @@ gl_device *gl_device_new(gl_instance *owner, uint32_t index, uint32_t queueFamil
         device.queue = std::make_shared<vk::Queue>(device.owner->getQueue(queueFamily, 0));
         device.queueFamily = queueFamily;
         device.reportsStatistics = features.statistics.pipelineExecutableInfo;
+        const bool isSoftware = physical.getProperties().deviceType == vk::PhysicalDeviceType::eCpu;
+        device.pollMilliseconds = isSoftware ? 0 : POLL_MILLISECONDS; // it needs the cores itself
     });
 }

@@ -32,6 +32,7 @@ struct Device {
     std::shared_ptr<vk::Queue> queue;
     uint32_t queueFamily = 0;
     bool reportsStatistics = false;
+    int pollMilliseconds = 0; // before a wait sleeps
 };
 
 struct gl_instance : Object {
@@ -76,11 +77,12 @@ struct Pipeline {
 
 struct gl_pipeline : Object {
     std::shared_ptr<Pipeline> pipeline;
-    std::string statistics;
+    std::string statistics, code;
 };
 
 inline thread_local std::string lastError;
 inline thread_local VkResult firstFailure = VK_SUCCESS; // set by patches.cpp
+inline thread_local int pollMilliseconds = 0;           // read by it
 
 inline void throwIfFailed() {
     if (firstFailure) throw std::exception();

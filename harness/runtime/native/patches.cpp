@@ -1,6 +1,7 @@
 // Kompute 0.9.0 ignores most Vulkan results and fixes some settings that we need to choose. It calls
 // Vulkan through a table of function pointers, so wrapping entries of that table mends both.
 #include "objects.hpp"
+#include <chrono>
 #include <map>
 
 using Table = VULKAN_HPP_DEFAULT_DISPATCHER_TYPE;
@@ -70,6 +71,15 @@ static void VKAPI_CALL destroyWithFences(VkDevice device, const VkAllocationCall
     original.vkDestroyDevice(device, allocator);
 }
 
+// A thread that sleeps on a fence wakes late and with cold caches, which costs a token of a model a fifth of its time.
+static VkResult VKAPI_CALL pollThenWait(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all,
+                                        uint64_t timeout) {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(pollMilliseconds);
+    while (!firstFailure && std::chrono::steady_clock::now() < end)
+        if (original.vkGetFenceStatus(device, fences[0]) != VK_NOT_READY) break;
+    return checked<&Table::vkWaitForFences, VkResult>(device, count, fences, all, timeout);
+}
+
 void patchDispatcher() {
     Table &table = VULKAN_HPP_DEFAULT_DISPATCHER;
     original = table;
@@ -77,8 +87,9 @@ void patchDispatcher() {
     table.vkAllocateMemory = allocateAddressable;
     table.vkCreateCommandPool = createResettablePool;
     table.vkCreateFence = reuseFence;
+    table.vkWaitForFences = pollThenWait;
     table.vkDestroyFence = keepFence;
     table.vkDestroyDevice = destroyWithFences;
     checkResults<&Table::vkAllocateCommandBuffers, &Table::vkBindBufferMemory, &Table::vkGetBufferMemoryRequirements,
-                 &Table::vkQueueSubmit, &Table::vkWaitForFences>(table);
+                 &Table::vkQueueSubmit>(table);
 }

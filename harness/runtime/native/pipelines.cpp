@@ -12,6 +12,19 @@ static std::string statisticsOf(vk::Device device, vk::Pipeline pipeline) {
     return lines;
 }
 
+// A driver lists the stages of its compiler in order, so the last text is the nearest to what runs.
+static std::string codeOf(vk::Device device, vk::Pipeline pipeline) {
+    const vk::PipelineExecutableInfoKHR executable(pipeline, 0);
+    auto stages = device.getPipelineExecutableInternalRepresentationsKHR(executable);
+    std::vector<std::string> texts;
+    for (const auto &each : stages) texts.emplace_back(each.dataSize, 0);
+    for (size_t i = 0; i < stages.size(); i++) stages[i].pData = texts[i].data();
+    uint32_t count = stages.size();
+    if (count) (void)device.getPipelineExecutableInternalRepresentationsKHR(&executable, &count, stages.data());
+    while (count && !stages[count - 1].isText) count--;
+    return count ? texts[count - 1] : "";
+}
+
 static void makeLayouts(Pipeline &pipeline, uint32_t pushBytes) {
     const vk::Device device = *pipeline.device->handle;
     const auto stage = vk::ShaderStageFlagBits::eCompute;
@@ -24,7 +37,7 @@ static void makeLayouts(Pipeline &pipeline, uint32_t pushBytes) {
 
 gl_pipeline *gl_pipeline_new(gl_device *owner, const char *spirv, uint32_t spirvBytes, uint32_t bindings,
                              uint32_t uniforms, const uint32_t *constants, uint32_t constantCount, uint32_t pushBytes,
-                             uint32_t subgroupSize) {
+                             uint32_t subgroupSize, int takesBase, int keepsCode) {
     return created<gl_pipeline>([&](gl_pipeline &result) {
         auto &pipeline = *(result.pipeline = std::make_shared<Pipeline>());
         pipeline.device = owner->device;
@@ -47,10 +60,17 @@ gl_pipeline *gl_pipeline_new(gl_device *owner, const char *spirv, uint32_t spirv
             info.stage.pNext = &pinned;
             info.stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
         }
-        if (pipeline.device->reportsStatistics) info.flags = vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
+        using Flag = vk::PipelineCreateFlagBits;
+        const bool reports = pipeline.device->reportsStatistics;
+        if (takesBase) info.flags |= Flag::eDispatchBase;
+        if (reports) info.flags |= Flag::eCaptureStatisticsKHR;
+        if (reports && keepsCode) info.flags |= Flag::eCaptureInternalRepresentationsKHR;
         pipeline.handle = device.createComputePipelineUnique({}, info).value;
-        if (pipeline.device->reportsStatistics) result.statistics = statisticsOf(device, *pipeline.handle);
+        if (reports) result.statistics = statisticsOf(device, *pipeline.handle);
+        if (reports && keepsCode) result.code = codeOf(device, *pipeline.handle);
     });
 }
 
 const char *gl_pipeline_statistics(gl_pipeline *pipeline) { return pipeline->statistics.c_str(); }
+
+const char *gl_pipeline_code(gl_pipeline *pipeline) { return pipeline->code.c_str(); }

@@ -21,7 +21,12 @@ struct gl_program : Object {
     std::shared_ptr<kp::Sequence> sequence;
 
     ~gl_program() override {
-        if (sequence && sequence->isRunning()) status([&] { sequence->evalAwait(); });
+        if (sequence && sequence->isRunning()) status([&] { wait(); });
+    }
+
+    void wait() {
+        pollMilliseconds = device->pollMilliseconds;
+        sequence->evalAwait();
     }
 
     // The sequence keeps the recorder, and with it whatever the recorder captured.
@@ -56,7 +61,7 @@ gl_program *gl_program_new(gl_device *owner, uint32_t timestamps) {
 }
 
 int gl_record_dispatch(gl_program *program, gl_pipeline *owner, const gl_region *regions, uint32_t regionCount,
-                       const char *push, uint32_t pushBytes, uint32_t x, uint32_t y, uint32_t z) {
+                       const char *push, uint32_t pushBytes, const uint32_t *base, uint32_t x, uint32_t y, uint32_t z) {
     return status([&] {
         const auto &pipeline = owner->pipeline;
         if (regionCount != pipeline->bindings || regionCount > MOST_BINDINGS)
@@ -73,6 +78,7 @@ int gl_record_dispatch(gl_program *program, gl_pipeline *owner, const gl_region 
             writes.emplace_back(set, i, 0, 1, pipeline->typeOf(i), nullptr, &bound[i]);
         program->device->handle->updateDescriptorSets(writes, {});
 
+        const uint32_t x0 = base[0], y0 = base[1], z0 = base[2];
         program->record(
             [=, used = std::move(used), constants = std::string(push, pushBytes)](const vk::CommandBuffer &commands) {
                 commands.bindPipeline(vk::PipelineBindPoint::eCompute, *pipeline->handle);
@@ -80,7 +86,10 @@ int gl_record_dispatch(gl_program *program, gl_pipeline *owner, const gl_region 
                 if (pushBytes)
                     commands.pushConstants(*pipeline->layout, vk::ShaderStageFlagBits::eCompute, 0, pushBytes,
                                            constants.data());
-                commands.dispatch(x, y, z);
+                if (x0 || y0 || z0)
+                    commands.dispatchBase(x0, y0, z0, x, y, z);
+                else
+                    commands.dispatch(x, y, z);
             });
     });
 }
@@ -144,22 +153,21 @@ int gl_program_submit(gl_program *program) {
 }
 
 int gl_program_wait(gl_program *program) {
-    return status([&] { program->sequence->evalAwait(); });
+    return status([&] { program->wait(); });
 }
 
-int gl_program_ticks(gl_program *program, uint64_t *ticks) {
+int gl_program_ticks(gl_program *program, uint32_t count, uint64_t *ticks) {
     return status([&] {
         // With no flag to wait: timestamps that a finished program did not write will never come.
-        const auto result = program->device->handle->getQueryPoolResults(*program->queries, 0, program->timestamps,
-                                                                         program->timestamps * sizeof *ticks, ticks,
-                                                                         sizeof *ticks, vk::QueryResultFlagBits::e64);
+        const auto result = program->device->handle->getQueryPoolResults(
+            *program->queries, 0, count, count * sizeof *ticks, ticks, sizeof *ticks, vk::QueryResultFlagBits::e64);
         if (result != vk::Result::eSuccess) throw std::runtime_error("timestamps: " + vk::to_string(result));
     });
 }
 
 int gl_program_clear(gl_program *program) {
     return status([&] {
-        program->sequence->evalAwait();
+        program->wait();
         program->sequence->clear();
         if (!std::exchange(program->sets, 0)) return;
         for (const auto &pool : program->pools) program->device->handle->resetDescriptorPool(*pool);

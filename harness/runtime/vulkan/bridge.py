@@ -1,8 +1,10 @@
 """The bridge's objects, as Python objects that free themselves."""
 
+import contextlib
+import ctypes
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +43,11 @@ def _done(status: int) -> None:
 
 class Instance:
     def __init__(self, loader: str, validate: bool) -> None:
-        self.handle = _owned(bridge().gl_instance_new(loader.encode(), validate))
+        try:
+            entry = ctypes.cast(ctypes.CDLL(loader).vkGetInstanceProcAddr, ctypes.c_void_p).value or 0
+        except (OSError, AttributeError) as error:
+            raise KernelFailure(str(error)) from None
+        self.handle = _owned(bridge().gl_instance_new(ffi.cast("void *", entry), validate))
 
     def describe(self) -> str:
         return _text(bridge().gl_describe(self.handle))
@@ -92,12 +98,24 @@ class Pipeline:
         constants: Sequence[int],
         push_bytes: int,
         subgroup_size: int,
+        takes_base: bool = False,
+        keeps_code: bool = False,
     ) -> None:
         self.is_compiled = False  # known to be, on a driver that puts it off
         words = [value % 2**32 for value in constants]
         self.handle = _owned(
             bridge().gl_pipeline_new(
-                device.handle, spirv, len(spirv), bindings, uniforms, words, len(words), push_bytes, subgroup_size
+                device.handle,
+                spirv,
+                len(spirv),
+                bindings,
+                uniforms,
+                words,
+                len(words),
+                push_bytes,
+                subgroup_size,
+                takes_base,
+                keeps_code,
             )
         )
 
@@ -105,19 +123,55 @@ class Pipeline:
         lines = _text(bridge().gl_pipeline_statistics(self.handle)).splitlines()
         return {name: int(value) for name, _, value in (line.rpartition("=") for line in lines)}
 
+    def code(self) -> str:
+        return _text(bridge().gl_pipeline_code(self.handle))
+
 
 class Program:
-    """A command buffer: record it, then submit it any number of times."""
+    """Commands: record them, then submit them any number of times. `cut` starts another command buffer and submit."""
 
-    def __init__(self, device: LogicalDevice, timestamps: int = 0) -> None:
-        self._library = bridge()
-        self._handle = _owned(self._library.gl_program_new(device.handle, timestamps))
-        self._timestamps = timestamps
+    def __init__(self, device: LogicalDevice, clocks: int = 0) -> None:
+        """`clocks` is how many stretches of it may be timed."""
+        self._library, self._device, self._clocks = bridge(), device, clocks
+        self._parts: list[Any] = []
+        self._stamps: list[int] = []  # how many timestamps each part has
+        self._owners: list[int] = []  # the clock that each pair of them belongs to
+        self._clock: int | None = None
+        self.planned_seconds = 0.0  # of the last part; whoever records a dispatch adds to it
+        self._add_part()
 
-    def dispatch(self, pipeline: Pipeline, regions: Sequence[Region], push: bytes, groups: Sequence[int]) -> None:
+    def _add_part(self) -> None:
+        self._handle = _owned(self._library.gl_program_new(self._device.handle, 2 * self._clocks))
+        self._parts.append(self._handle)
+        self._stamps.append(0)
+        self.planned_seconds = 0.0
+
+    @property
+    def submits(self) -> int:
+        return len(self._parts)
+
+    def cut(self) -> None:
+        """A running clock leaves out the gap, in which the device may serve other programs."""
+        if self._clock is not None:
+            self._timestamp()
+        self._add_part()
+        if self._clock is not None:
+            self._owners.append(self._clock)
+            self._timestamp()
+
+    def dispatch(
+        self,
+        pipeline: Pipeline,
+        regions: Sequence[Region],
+        push: bytes,
+        groups: Sequence[int],
+        base: Sequence[int] = (0, 0, 0),
+    ) -> None:
         bound = [(buffer.handle, offset, nbytes) for buffer, offset, nbytes in regions]
         _done(
-            self._library.gl_record_dispatch(self._handle, pipeline.handle, bound, len(bound), push, len(push), *groups)
+            self._library.gl_record_dispatch(
+                self._handle, pipeline.handle, bound, len(bound), push, len(push), base, *groups
+            )
         )
 
     def copy(
@@ -133,25 +187,45 @@ class Program:
     def barrier(self, shaders_only: bool = False) -> None:
         _done(self._library.gl_record_barrier(self._handle, shaders_only))
 
-    def timestamp(self, index: int) -> None:
-        _done(self._library.gl_record_timestamp(self._handle, index))
+    def _timestamp(self) -> None:
+        _done(self._library.gl_record_timestamp(self._handle, self._stamps[-1]))
+        self._stamps[-1] += 1
+
+    @contextlib.contextmanager
+    def timed(self, clock: int) -> Iterator[None]:
+        """Times what is recorded inside it. Each clock serves once."""
+        self._clock = clock
+        self._owners.append(clock)
+        self._timestamp()
+        yield
+        self._timestamp()
+        self._clock = None
 
     def submit(self) -> None:
-        _done(self._library.gl_program_submit(self._handle))
+        for part in self._parts:
+            _done(self._library.gl_program_submit(part))
 
     def wait(self) -> None:
-        _done(self._library.gl_program_wait(self._handle))
+        for part in self._parts:
+            _done(self._library.gl_program_wait(part))
 
     def run(self) -> None:
         self.submit()
         self.wait()
 
-    def ticks(self) -> list[int]:
-        """The raw timestamps of a run that has finished."""
-        ticks = ffi.new("uint64_t[]", self._timestamps)
-        _done(self._library.gl_program_ticks(self._handle, ticks))
-        return [ticks[index] for index in range(self._timestamps)]
+    def ticks(self) -> list[tuple[int, int, int]]:
+        """Of a run that has finished: a clock, and the raw timestamps at which it started and stopped."""
+        found: list[int] = []
+        for part, count in zip(self._parts, self._stamps, strict=True):
+            if count:
+                ticks = ffi.new("uint64_t[]", count)
+                _done(self._library.gl_program_ticks(part, count, ticks))
+                found += (ticks[index] for index in range(count))
+        return list(zip(self._owners, found[::2], found[1::2], strict=True))
 
     def clear(self) -> None:
-        """Waits for the program if it is running, and drops what was recorded."""
+        """Waits for the program if it is running, and drops what was recorded. It must have no clocks."""
+        while len(self._parts) > 1:
+            _done(self._library.gl_program_wait(self._parts.pop()))
+        self._handle, self._stamps, self.planned_seconds = self._parts[0], [0], 0.0
         _done(self._library.gl_program_clear(self._handle))

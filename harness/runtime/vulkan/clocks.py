@@ -2,36 +2,60 @@
 
 Under Vulkan alone, the driver slows a GPU that is mostly idle, as it is between measurements, and takes
 seconds to bring it back: an H100 fell from 1980 to 345 MHz. While a CUDA context is open it does not.
-No setting of the card is changed, and the effect ends with the process.
+No setting of the card is changed, and the effect ends with the process. On a GeForce the context itself lowers
+the memory clock (the "P2" state), so there it is opened only on request.
 """
 
+import contextlib
 import ctypes
 import functools
 import logging
+import os
 from typing import Any
 
-from harness.runtime.vulkan.info import NVIDIA, DeviceInfo
+from harness.errors import Unavailable
+from harness.runtime.vulkan.info import DeviceInfo
+from harness.system.host import CUDA_DRIVER
+
+VARIABLE = "GEMM_LADDER_HOLD_CLOCKS"
 
 log = logging.getLogger("harness")
 
 
-def open_context(cuda: Any, uuid: str) -> bool:
+def _cuda_device(cuda: Any, uuid: str) -> ctypes.c_int | None:
     count, device, found = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
     if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-        return False
+        return None
     for index in range(count.value):
         failed = cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetUuid(found, device)
         if not failed and found.raw.hex() == uuid:
-            return not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
-    return False
+            return device
+    return None
+
+
+def open_context(cuda: Any, uuid: str) -> bool:
+    device = _cuda_device(cuda, uuid)
+    return device is not None and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
+
+
+def architecture(device: DeviceInfo) -> str:
+    """Such as SM90, which only CUDA tells."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    with contextlib.suppress(OSError):
+        cuda = ctypes.CDLL(CUDA_DRIVER)
+        found = _cuda_device(cuda, device.uuid)
+        if found is not None and not cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), found):
+            return f"SM{major.value}{minor.value}"
+    raise Unavailable(f"CUDA does not find {device.name}, so its instruction set is not known")
 
 
 @functools.cache
 def hold_clocks(device: DeviceInfo) -> None:
-    if device.vendor != NVIDIA:
+    wanted = os.environ.get(VARIABLE, "").strip() or ("0" if "GeForce" in device.name else "1")
+    if not device.has_nvidias_driver or wanted == "0":
         return
     try:
-        held = open_context(ctypes.CDLL("libcuda.so.1"), device.uuid)  # part of the driver, not of the toolkit
+        held = open_context(ctypes.CDLL(CUDA_DRIVER), device.uuid)  # part of the driver, not of the toolkit
     except OSError:
         held = False
     if not held:

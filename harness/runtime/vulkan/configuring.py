@@ -93,6 +93,10 @@ def configure(rung: Rung, interface: Interface, settings: Settings, device: Devi
         tuple(map(scope, (*header.packs_b, "N", "K", header.scratch))) if header.packs_b else (),
         constants.defines,
         wiring,
+        interface.work,
+        # Someone else's shader may ignore firstGroup. A base serves any that does not ask how large the grid is.
+        "firstGroup" if rung.step else "none" if module.reads_group_count else "base",
+        interface.has_infinities and device.keeps_infinities,
     )
     if launch.scratch_bytes < 0:
         raise BadInput(f"{rung.path}: scratch is {launch.scratch_bytes} bytes; it cannot be negative")

@@ -9,23 +9,26 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from harness.errors import KernelFailure
+from harness.rungs.shaders import keeping_infinities
 from harness.runtime.job import FLUSH_BYTES
 from harness.runtime.vulkan.bridge import Buffer, LogicalDevice, Pipeline, Program, Region, Staging
 from harness.runtime.vulkan.discovery import is_forked, raise_validation_messages, require_same_process, vulkan
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch, Pass
 from harness.runtime.vulkan.memory import SMALLEST_BUFFER, Memory
+from harness.runtime.vulkan.pacing import Pace
 from harness.runtime.vulkan.stream import Stream
 from harness.system.host import cores
 
 KEPT_PIPELINES, KEPT_BLOCKS = 1024, 64
 
-PipelineKey = tuple[bytes, int, int, tuple[int, ...], int, int]
+PipelineKey = tuple[bytes, int, int, tuple[int, ...], int, int, bool]
 
 
-def _pipeline_key(launch: Launch, one: Pass) -> PipelineKey:
+def pipeline_key(launch: Launch, one: Pass) -> PipelineKey:
     slots = (len(launch.wiring.slots), launch.wiring.uniforms) if launch.wiring else (launch.bindings, 0)
-    return launch.spirv, *slots, one.constants, launch.push_bytes, launch.subgroup_size
+    code = keeping_infinities(launch.spirv) if launch.keeps_infinities else launch.spirv
+    return code, *slots, one.constants, launch.push_bytes, launch.subgroup_size, launch.slicing == "base"
 
 
 class Context:
@@ -37,6 +40,7 @@ class Context:
         self._lock, self._depth = threading.RLock(), 0
         self._freed: collections.deque[tuple[Buffer, bool]] = collections.deque()
         self._pipelines: dict[PipelineKey, Pipeline] = {}
+        self.pace = Pace(info)
         self.holding = functools.lru_cache(KEPT_BLOCKS)(self._holding)
 
     @functools.cached_property
@@ -111,7 +115,7 @@ class Context:
             self.memory.give_back(*self._freed.popleft())
 
     def pipeline(self, launch: Launch, one: Pass) -> Pipeline:
-        key = _pipeline_key(launch, one)
+        key = pipeline_key(launch, one)
         return self._keep(key, self._pipelines.pop(key) if key in self._pipelines else Pipeline(self.device, *key))
 
     def _keep(self, key: PipelineKey, pipeline: Pipeline) -> Pipeline:
@@ -122,9 +126,7 @@ class Context:
 
     def compile(self, launches: Iterable[Launch]) -> None:
         """Builds their pipelines side by side, since that takes longer than timing them."""
-        missing = list(
-            {_pipeline_key(launch, one) for launch in launches for one in launch.passes} - {*self._pipelines}
-        )
+        missing = list({pipeline_key(launch, one) for launch in launches for one in launch.passes} - {*self._pipelines})
         build = functools.partial(Pipeline, self.device)
         with ThreadPoolExecutor(cores()) as pool:
             for key, pipeline in zip(missing, pool.map(lambda key: build(*key), missing), strict=True):

@@ -15,9 +15,9 @@ from harness.runtime.native import bridge
 from harness.runtime.vulkan.bridge import Instance
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.system import toolchain
+from harness.system.host import after_fork, gpu_nodes
 
 DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
-GPU_NODES = ("nvidia[0-9]*", "dri/renderD*", "dxg")
 PREFERENCE = ("discrete GPU", "integrated GPU", "virtual GPU", "other", "software driver")
 
 log = logging.getLogger("harness")
@@ -65,7 +65,7 @@ def _open(drivers: dict[str, str]) -> Vulkan:
 
 
 def missing_driver_hint(dev: Path = Path("/dev")) -> str:
-    nodes = [node for pattern in GPU_NODES for node in dev.glob(pattern)]
+    nodes = gpu_nodes(dev)
     if not nodes:
         return ""
     return (
@@ -116,7 +116,7 @@ def _after_fork() -> None:
     _forked = _discover.cache_info().currsize > 0
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)
 
 
 def is_forked() -> bool:

@@ -1,6 +1,6 @@
 """What a Vulkan device offers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,6 +47,13 @@ class MatrixShape:
 
 
 @dataclass(frozen=True)
+class WorkgroupShape(MatrixShape):
+    """Any multiples of these sizes make a matrix that a workgroup of so many threads shares."""
+
+    threads: int
+
+
+@dataclass(frozen=True)
 class Queue:
     family: int
     count: int
@@ -57,6 +64,10 @@ class Queue:
 class Heap:
     bytes: int
     device_local: bool
+
+
+def _shape(numbers: Sequence[int]) -> list[Any]:
+    return [*numbers[:3], *(COMPONENTS.get(each, f"type {each}") for each in numbers[3:6]), *numbers[6:]]
 
 
 @dataclass(frozen=True)
@@ -86,6 +97,11 @@ class DeviceInfo:
     subgroup_operations: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     matrix_shapes: tuple[MatrixShape, ...] = ()
+    workgroup_shapes: tuple[WorkgroupShape, ...] = ()
+    max_matrix_side: int = 0  # of those
+    reserved_shared_bytes: int = 0  # for a shader that has them
+    keeps_infinities: bool = False  # in f32, for a shader that asks
+    budget_bytes: int = 0  # of its memory, that other programs left when this one started; 0 if unknown
 
     @classmethod
     def from_report(cls, index: int, report: Mapping[str, Any]) -> Self:
@@ -98,10 +114,8 @@ class DeviceInfo:
             heaps=tuple(Heap(**each) for each in report.get("heaps", ())),
             max_buffer_bytes=min(report.get("max_buffer_bytes", 0), MAX_BUFFER_BYTES),
             subgroup_operations=tuple(name for bit, name in enumerate(SUBGROUP_OPERATIONS) if bits >> bit & 1),
-            matrix_shapes=tuple(
-                MatrixShape(m, n, k, *(COMPONENTS.get(each, f"type {each}") for each in types))
-                for m, n, k, *types in report.get("matrix_shapes", ())
-            ),
+            matrix_shapes=tuple(MatrixShape(*_shape(each)) for each in report.get("matrix_shapes", ())),
+            workgroup_shapes=tuple(WorkgroupShape(*_shape(each)) for each in report.get("workgroup_shapes", ())),
         )
         if fields["name"].startswith("llvmpipe") and fields.get("subgroup_size") != 8:
             fields["matrix_shapes"] = ()  # lavapipe 26.2 lists its 8x8x8 for subgroups of 16 too, and crashes on it
@@ -117,18 +131,35 @@ class DeviceInfo:
 
     @property
     def queue(self) -> Queue:
-        return next(each for each in self.queues if each.timestamp_bits)
+        return min(self.queues, key=lambda each: not each.timestamp_bits)
 
     @property
     def memory_bytes(self) -> int:
         return max(heap.bytes for heap in self.heaps if heap.device_local)
 
     @property
+    def free_bytes(self) -> int:
+        return min(self.budget_bytes or self.memory_bytes, self.memory_bytes)
+
+    @property
+    def shares_host_memory(self) -> bool:
+        return self.kind in ("integrated GPU", "software driver")
+
+    @property
+    def subgroups_vary(self) -> bool:
+        return self.min_subgroup_size < self.max_subgroup_size and not self.can_pin_subgroup
+
+    @property
+    def has_nvidias_driver(self) -> bool:
+        """And not Mesa's NVK."""
+        return self.vendor == NVIDIA and self.driver.startswith("NVIDIA")
+
+    @property
     def unusable(self) -> str:
         if self.vulkan < (1, 3):
             return f"{self.name} has Vulkan {self.vulkan[0]}.{self.vulkan[1]}, and 1.3 is needed; update its driver"
-        if not any(each.timestamp_bits for each in self.queues):
-            return f"{self.name} has no compute queue with timestamps"
+        if not self.queues:
+            return f"{self.name} has no compute queue"
         return ""
 
     def number_types(self) -> dict[str, dict[str, Any]]:

@@ -18,25 +18,8 @@ from harness.runtime.vulkan.context import Allocation, Context, context_for
 from harness.runtime.vulkan.executor import Binding, Executor, Step, Stopwatch, bound
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch, Pass
+from harness.runtime.vulkan.statistics import notable
 from harness.system.files import digest
-
-# The names that NVIDIA's, AMD's and Intel's drivers give their statistics.
-STATISTICS = {
-    "registers": ("Register Count", "VGPRs"),
-    "spills": ("Spilled VGPRs", "Spill Count"),
-    "local_bytes": ("Local Memory Size", "Scratch size", "Scratch Memory Size"),
-    "code_bytes": ("Binary Size", "Code size"),
-}
-
-
-def _notable(reported: Mapping[str, int]) -> dict[str, int]:
-    # NVIDIA leaves stray bits in the upper half of its local memory size.
-    return {ours: reported[x] % 2**32 for ours, theirs in STATISTICS.items() for x in theirs if x in reported}
-
-
-def driver_statistics(device: int, launch: Launch, one: Pass) -> dict[str, int]:
-    with context_for(device) as context:
-        return _notable(context.pipeline(launch, one).statistics())
 
 
 @dataclass(frozen=True)
@@ -66,6 +49,10 @@ class Schedule:
             for x in every
         ]
         return digest(steps, self.temporaries)
+
+    @property
+    def can_be_sliced(self) -> bool:
+        return all(step.launch.slicing != "none" for step in self.steps)
 
     @contextlib.contextmanager
     def load(self, output: Output, buffers: Sequence[Array]) -> Iterator["ShaderJob"]:
@@ -101,7 +88,7 @@ class ShaderJob:
             self._compile()
         for each in (self._buffers[index] for index in scratch):
             context.stream.next_command().fill(each.buffer, each.nbytes, POISON)
-        self._executor.record(context.stream.next_command(), schedule.packings)
+        self._executor.enqueue(schedule.packings)
 
     def _compile(self) -> None:
         """lavapipe compiles at the first dispatch, even an empty one, and that must not count as running."""
@@ -126,7 +113,7 @@ class ShaderJob:
 
     def run(self) -> None:
         if not self._output.is_empty:
-            self._executor.record(self._context.stream.next_command(), self._executor.steps)
+            self._executor.enqueue(self._executor.steps, as_trial=True)  # so that timing can plan its submits
         self._context.stream.wait()
 
     def _held(self, data: Array) -> Allocation:
@@ -193,7 +180,7 @@ class ShaderJob:
         found: dict[str, int | str] = {"shared_bytes": one.shared_bytes, "scratch_bytes": step.launch.scratch_bytes}
         if self._packs_early or step.launch.packs_b:
             found["packing"] = "not timed" if self._packs_early else "timed"
-        return found | held | _notable(self._context.pipeline(step.launch, one).statistics())
+        return found | held | notable(self._context.pipeline(step.launch, one).statistics())
 
     def close(self) -> None:
         """Frees the device's objects now, and not whenever the job is collected."""

@@ -1,6 +1,6 @@
 """Fits a GLSL rung to a problem and a device, or says why not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from harness.errors import BadInput, Unavailable
 from harness.rungs.expressions import Scope
@@ -9,6 +9,7 @@ from harness.rungs.rung import Rung
 from harness.runtime.interface import Interface
 from harness.runtime.vulkan import requirements
 from harness.runtime.vulkan.configuring import configure
+from harness.runtime.vulkan.constants import SUBGROUP_SIZE
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.launch import Launch
 
@@ -19,19 +20,60 @@ LAVAPIPE_DEPTH = 32768
 LAVAPIPE_LIMIT = "the software driver's loop limit (lavapipe ends a thread's loops after 65535 turns in all)"
 
 
-def _choose_launch(rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo) -> Launch:
-    """The user's settings, on top of the defaults or of the first fallback that fits the device."""
-    base: Settings = {}
-    for candidate in (base, *rung.header.fallbacks) if rung.header.fallbacks else ():
-        try:
-            launch = configure(rung, interface, candidate, device)
-        except Unavailable:
-            continue
+SpillCounter = Callable[[DeviceInfo, Launch, bool], tuple[int, int]]
+
+
+def _candidates(rung: Rung, interface: Interface, device: DeviceInfo) -> Iterator[tuple[Settings, Launch]]:
+    """The settings that fit the device: its first fallback, then the leaner ones or else the rest, at each size."""
+    powers = range(device.max_subgroup_size.bit_length(), 0, -1) if device.can_pin_subgroup else ()
+    sizes = [1 << power - 1 for power in powers if device.min_subgroup_size <= 1 << power - 1 != device.subgroup_size]
+    refusals = []
+
+    def fitting(settings: Settings) -> Iterator[tuple[Settings, Launch]]:
+        for each in (settings, *({SUBGROUP_SIZE: size, **settings} for size in sizes if SUBGROUP_SIZE not in settings)):
+            try:
+                yield each, configure(rung, interface, each, device)
+            except Unavailable as error:
+                if each is settings:
+                    refusals.append(error)
+            except BadInput:
+                if each is settings:
+                    raise
+                return  # it has no such constant
+
+    fallbacks, fits = iter(({}, *rung.header.fallbacks)), False
+    for settings in fallbacks:
+        for found in fitting(settings):
+            fits = True
+            yield found
+        if fits:
+            break
+    for settings in rung.header.leaner or fallbacks:
+        for found in fitting(settings):
+            fits = True
+            yield found
+    if not fits:
+        raise refusals[len(rung.header.fallbacks)]  # that of the last, which asks for least
+
+
+def _choose_launch(
+    rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo, spills_of: SpillCounter | None
+) -> Launch:
+    """The user's settings, on top of the first candidate that does not spill, or else of that which spills least."""
+    best: tuple[tuple[int, int], Settings, Launch] | None = None
+    try:
+        for base, launch in _candidates(rung, interface, device):
+            spills = spills_of(device, launch, rung.step > 0) if spills_of else (0, 0)
+            if best is None or spills < best[0]:
+                best = spills, base, launch
+            if not any(spills):
+                break
+    except Unavailable:
         if not settings:
-            return launch
-        base = candidate
-        break
-    return configure(rung, interface, {**base, **settings}, device)
+            raise
+    if best and not settings:
+        return best[2]
+    return configure(rung, interface, {**(best[1] if best else {}), **settings}, device)
 
 
 def _caveats(rung: Rung, interface: Interface, launch: Launch) -> Iterator[str]:
@@ -50,9 +92,11 @@ def _caveats(rung: Rung, interface: Interface, launch: Launch) -> Iterator[str]:
             yield f"it is not told {name}, so it may need only = {{ {name} = {usual} }}"
 
 
-def plan_launch(rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo) -> tuple[Launch, str]:
+def plan_launch(
+    rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo, spills_of: SpillCounter | None = None
+) -> tuple[Launch, str]:
     """Also gives a caveat, to add to a wrong verdict."""
-    launch = _choose_launch(rung, interface, settings, device)
+    launch = _choose_launch(rung, interface, settings, device, spills_of)
     sizes = {layout.name: layout.nbytes for layout in interface.layouts}
     requirements.require_memory(sizes | {"scratch": launch.scratch_bytes}, device)
     depth = interface.depth if rung.header.depth is None else Scope(rung.path, launch.names)(rung.header.depth)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from harness.arrays.precision import Precision
 from harness.errors import TooLarge, Unavailable
-from harness.rungs.spirv import Module, Specialized
+from harness.rungs.spirv import Fragment, Module, Specialized
 from harness.runtime.vulkan.info import DeviceInfo, MatrixShape
 from harness.system.text import byte_size
 
@@ -81,8 +81,13 @@ def require_subgroup_size(size: int, device: DeviceInfo) -> None:
     least, most = device.min_subgroup_size, device.max_subgroup_size
     if size.bit_count() != 1 or not least <= size <= most:
         raise Unavailable(f"needs subgroups of {size}; {device.name} has powers of two from {least} to {most}")
-    if least != most and not device.can_pin_subgroup:
-        raise Unavailable(f"{device.name} varies its subgroup size, and cannot pin it")
+    if size != device.subgroup_size and not device.can_pin_subgroup:
+        raise Unavailable(f"{device.name} has subgroups of {device.subgroup_size}, and cannot pin another size")
+
+
+def require_timestamps(device: DeviceInfo) -> None:
+    if not device.queue.timestamp_bits:
+        raise Unavailable(f"{device.name} has no timestamps, so its shaders can be run and checked, but not timed")
 
 
 def require_memory(sizes: Mapping[str, int], device: DeviceInfo) -> None:
@@ -91,9 +96,9 @@ def require_memory(sizes: Mapping[str, int], device: DeviceInfo) -> None:
             limit = byte_size(device.max_buffer_bytes)
             kind = Unavailable if name == "scratch" else TooLarge  # another rung may need none
             raise kind(f"{name} needs {byte_size(size)}; buffers on {device.name} hold {limit}")
-    if sum(sizes.values()) > device.memory_bytes:
-        need, have = byte_size(sum(sizes.values())), byte_size(device.memory_bytes)
-        raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have}")
+    if sum(sizes.values()) > device.free_bytes:
+        need, have = byte_size(sum(sizes.values())), byte_size(device.free_bytes)
+        raise TooLarge(f"this problem needs {need} of device memory; {device.name} has {have} free")
 
 
 def require_limits(shader: Specialized, subgroup_size: int, device: DeviceInfo) -> None:
@@ -109,19 +114,29 @@ def require_limits(shader: Specialized, subgroup_size: int, device: DeviceInfo) 
             raise Unavailable(f"needs {size} threads along {axis}; the limit is {limit}")
     if subgroup_size and shader.workgroup[0] % subgroup_size:
         raise Unavailable(f"its {shader.workgroup[0]} threads along x do not fill subgroups of {subgroup_size}")
-    if shader.shared_bytes > device.max_shared_bytes:
-        need, have = byte_size(shader.shared_bytes), byte_size(device.max_shared_bytes)
-        raise Unavailable(f"needs {need} of shared memory; the limit is {have}")
+    is_shared = any(not each.per_subgroup for each in shader.fragments)
+    if shader.shared_bytes > (room := device.max_shared_bytes - device.reserved_shared_bytes * is_shared):
+        raise Unavailable(f"needs {byte_size(shader.shared_bytes)} of shared memory; the limit is {byte_size(room)}")
     if shader.private_bytes > MAX_PRIVATE_BYTES:
         need, have = byte_size(shader.private_bytes), byte_size(MAX_PRIVATE_BYTES)
         raise Unavailable(f"needs an array of {need} in each thread; the limit is {have}")
 
     for each in shader.fragments:
-        if not each.per_subgroup:
-            if "cooperativeMatrixWorkgroupScope" not in device.features:
-                raise Unavailable(f"{device.name} has no workgroup-scope matrices (VK_NV_cooperative_matrix2)")
-        elif not any(
-            (each.element, each.rows, each.cols) == ((s.a, s.m, s.k), (s.b, s.k, s.n), (s.sum, s.m, s.n))[each.use]
-            for s in device.matrix_shapes
-        ):
-            raise Unavailable(f"{device.name} has no matrix shape with a {each.rows}x{each.cols} {each.element} part")
+        _require_fragment(each, threads, device)
+
+
+def _require_fragment(fragment: Fragment, threads: int, device: DeviceInfo) -> None:
+    def part(shape: MatrixShape) -> tuple[str, int, int]:
+        return ((shape.a, shape.m, shape.k), (shape.b, shape.k, shape.n), (shape.sum, shape.m, shape.n))[fragment.use]
+
+    element, rows, cols = fragment.element, fragment.rows, fragment.cols
+    if fragment.per_subgroup:
+        if (element, rows, cols) not in map(part, device.matrix_shapes):
+            raise Unavailable(f"{device.name} has no matrix shape with a {rows}x{cols} {element} part")
+    elif "cooperativeMatrixWorkgroupScope" not in device.features:
+        raise Unavailable(f"{device.name} has no workgroup-scope matrices (VK_NV_cooperative_matrix2)")
+    elif max(rows, cols) > device.max_matrix_side or not any(
+        kind == element and rows % row_unit == 0 and cols % col_unit == 0
+        for kind, row_unit, col_unit in (part(each) for each in device.workgroup_shapes if each.threads == threads)
+    ):
+        raise Unavailable(f"{device.name} has no {rows}x{cols} {element} matrix for a workgroup of {threads} threads")

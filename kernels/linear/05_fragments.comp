@@ -1,6 +1,6 @@
 #version 460
-// Past a token or two, `rows` and `integer_dot` run out of instructions before memory runs out of bandwidth. Here
-// the matrix units multiply, and weights are unpacked straight into their fragments, with no shared memory between.
+// With a few tokens, `staged` waits at its barriers, on too few workgroups to fill the GPU. Here the weights are
+// unpacked straight into fragments, with no shared memory between.
 // The terms of a sum may come in any order. So each pair of a lane's cells keeps to one piece of one row, and takes
 // the piece's next two terms at each step; a first pass rewrites X as f16 in the same order. The subgroups share K.
 /* toml
@@ -16,8 +16,9 @@ scratch = "16 * M * CHUNKS"
 constraints = ["BN % CM == 0", "BM % CN == 0", "CM * CK % (2 * SUBGROUP_SIZE) == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0",
                "CK % 8 == 0", "CM % 4 == 0", "BM * BN <= 64 * SUBGROUP_SIZE"]
 fallbacks = [{ CN = 16 }, { ROWS = 16, SHARERS = 4 }, { CN = 16, ROWS = 16, SHARERS = 4 }]
+leaner = [{ CN = 16, ROWS = 16, SHARERS = 4 }]
 depth = "K // 8"
-auto = "not SOFTWARE"
+auto = "CM >= 16 and not SOFTWARE" # Intel's fragments have 8 rows, and its threads too few registers
 
 [parameters] # 0 leaves the choice to the shape
 CN = 8

@@ -17,8 +17,9 @@ constraints = ["BM % CM == 0", "OUTPUTS % CN == 0", "CN * CK % (2 * SUBGROUP_SIZ
                "BM * WIDTH % THREADS == 0", "CM * CN % (4 * SUBGROUP_SIZE) == 0", "BM * WN <= 128 * SUBGROUP_SIZE",
                "BM % TOGETHER == 0"]
 fallbacks = [{ BM = 16, WN = 8, SUBGROUPS = 2, ROLLED = 1 }, { BM = 16, WN = 16, SUBGROUPS = 2, ROLLED = 1 }, { WN = 16 }]
+leaner = [{ WN = 16, LEAD = 1 }]
 depth = "K // 8"
-auto = "M > 48 and M * N > 600000 and not SOFTWARE" # else too few tiles to fill a GPU
+auto = "M > 48 and M * N > 600000 and CM >= 16 and not SOFTWARE" # else too few tiles to fill a GPU
 
 [constants]
 WIDE_X = "X_BYTES == 4"

@@ -1,0 +1,231 @@
+#version 460
+// Past a token or two, `rows` and `integer_dot` run out of instructions before memory runs out of bandwidth. Here the
+// matrix units multiply, as in gemm's `coopmat`: weights are unpacked to f16 on their way into shared memory, and
+// fragments are loaded from there. It needs few registers, but every weight is written and read once more.
+/* toml
+op = "linear"
+summary = "Weights are unpacked into shared memory, for the matrix units"
+types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
+rounds = "f16"
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+constraints = ["BM % WM == 0", "BN % WN == 0", "WM % CM == 0", "WN % CN == 0", "BK % 32 == 0", "BK % CK == 0",
+               "CK % 8 == 0", "WM * WN <= 128 * SUBGROUP_SIZE"]
+fallbacks = [{ MOST_TOKENS = 32, BN = 32 }]
+leaner = [{ WN = 16 }, { WN = 16, BK = 32 }]
+depth = "K // 2"
+auto = "not SOFTWARE"
+
+[parameters]
+MOST_TOKENS = 64
+
+[constants]
+WIDE_X = "X_BYTES == 4"
+BM = "min(MOST_TOKENS, 16 if M <= 16 else 32 if M <= 32 else MOST_TOKENS)"
+
+[tune]
+MOST_TOKENS = [32, 64, 128]
+BN = [32, 64, 128]
+BK = [32, 64, 128]
+WN = [16, 32, 64]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#ifndef SOURCE // the harness defines these for the types of X and Y, and DTYPE_q8_0 or the like for the weights
+#define SOURCE float
+#define SOURCE_QUAD vec4
+#define TARGET float
+#define TARGET_QUAD vec4
+#define DTYPE_q4_0
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 3) const uint CN = 16;
+layout(constant_id = 4) const uint CK = 16;
+layout(constant_id = 5) const bool WIDE_X = true; // X is f32
+layout(constant_id = 6) const uint BM = 64; // a workgroup takes BM tokens, BN rows and BK terms at a time,
+layout(constant_id = 7) const uint BN = 64;
+layout(constant_id = 8) const uint BK = 64;
+layout(constant_id = 9) const uint WM = 16; // and a subgroup WM of the tokens and WN of the rows
+layout(constant_id = 10) const uint WN = 32;
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 22) const bool RESIDUAL = false;
+const uint SUBGROUPS = (BM / WM) * (BN / WN), THREADS = SUBGROUPS * SUBGROUP_SIZE;
+
+layout(binding = 0) readonly buffer BufferX { uvec4 X[]; };
+layout(binding = 1) readonly buffer Halves { uint16_t halvesOfW[]; };
+layout(binding = 1) readonly buffer Words { uint W[]; };
+layout(binding = 1) readonly buffer Pairs { uvec2 pairsOfW[]; };
+layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
+layout(binding = 2) buffer BufferY { TARGET Y[]; };
+layout(binding = 3) readonly buffer BufferBias { float bias[]; };
+layout(binding = 4) readonly buffer BufferGate { float gate[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
+    uint M, N, K;                    // M tokens of K terms, and N rows of weights
+    uint ldx, ldy, ldGate;           // elements from one token to the next
+    uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    float epsilon;                   // of the norm, for a rung that takes one
+};
+
+// A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
+#if defined(DTYPE_f16)
+const uint TERMS = 8;
+#elif defined(DTYPE_q8_0)
+const uint TERMS = 16;
+#else
+const uint TERMS = 32;
+#endif
+struct Piece {
+    uvec4 codes;
+    uvec2 high;         // q6_k's two upper bits of each code
+    uint parts, scales; // a K-quant's two bytes for this piece; the block's one or two f16 scales
+};
+
+uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
+uint halfWord(uint plane, uint index) { return uint(halvesOfW[2 * plane + index]); }
+
+Piece loadPiece(uint at) {
+    Piece piece = Piece(quadsOfW[at], uvec2(0), 0, 0);
+#if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
+    piece.scales = halfWord(scalesAt, at / (32 / TERMS));
+#elif defined(DTYPE_q4_k)
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = W[scalesAt + at / 8];
+#elif defined(DTYPE_q6_k)
+    piece.high = pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(partsAt, at);
+    piece.scales = halfWord(scalesAt, at / 8);
+#endif
+    return piece;
+}
+
+// For q4_k, the piece's scale and what is added after it. Otherwise the scales of its first and last 16 terms.
+vec2 factors(Piece piece) {
+    vec2 scales = unpackHalf2x16(piece.scales);
+#if defined(DTYPE_q4_k)
+    return scales * vec2(piece.parts & 255, -float(piece.parts >> 8));
+#elif defined(DTYPE_q6_k)
+    return scales.x * vec2(bitfieldExtract(int(piece.parts), 0, 8), bitfieldExtract(int(piece.parts), 8, 8));
+#else
+    return scales.xx;
+#endif
+}
+
+// Terms 8 * chunk + 2 * i and the next. The f16 with the bits 0x6400 + c is 1024 + c, so a mask and a subtraction
+// convert two codes at once.
+uint pairOf(Piece piece, uint chunk, uint i) {
+    f16vec2 both = f16vec2(factors(piece)), scale = chunk < 2 ? both.xx : both.yy;
+#if defined(DTYPE_f16)
+    return piece.codes[i];
+#elif defined(DTYPE_q8_0)
+    uint bits = piece.codes[2 * chunk + i / 2] >> 8 * (i % 2) & 0x00ff00ff ^ 0x64806480;
+    precise f16vec2 codes = unpackFloat2x16(bits) - 1152.0hf;
+    return packFloat2x16(codes * scale);
+#elif defined(DTYPE_q6_k)
+    uint place = 8 * (i / 2) + 4 * (chunk % 2) + 2 * (i % 2), word = piece.high[chunk / 2];
+    uint high = (place < 4 ? word << 4 - place : word >> place - 4) & 0x00300030 | 0x64006400;
+    precise f16vec2 codes = unpackFloat2x16(piece.codes[chunk] >> 4 * i & 0x000f000f | high) - 1056.0hf;
+    return packFloat2x16(codes * scale);
+#else
+    // An upper nibble needs no shift: it counts 16 times, and the multiply-add takes that back.
+    f16vec2 raised = unpackFloat2x16(piece.codes[chunk] >> 8 * (i / 2) & 0x000f000f << 4 * (i % 2) | 0x64006400);
+    float16_t unit = i % 2 == 0 ? 1.0hf : 0.0625hf;
+#if defined(DTYPE_q4_0)
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit - 8.0hf));
+    return packFloat2x16(codes * scale);
+#else
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit));
+    return packFloat2x16(fma(codes, both.xx, both.yy));
+#endif
+#endif
+}
+
+// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past any edge.
+uvec4 loadX(uint token, uint chunk) {
+    if (token >= M || 8 * chunk >= K) return uvec4(0);
+    if (!WIDE_X) return X[token * (ldx / 8) + chunk];
+    uint at = token * (ldx / 4) + 2 * chunk;
+    vec4 first = uintBitsToFloat(X[at]), last = TERMS > 8 || 8 * chunk + 4 < K ? uintBitsToFloat(X[at + 1]) : vec4(0);
+    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
+}
+
+void store(uint token, uint row, float sum) {
+    if (BIAS) sum += bias[row];
+    if (GATE) {
+        float g = gate[token * ldGate + row];
+        sum *= g / (1 + exp(min(-g, 80))); // SiLU
+    }
+    if (RESIDUAL) sum += float(Y[token * ldy + row]);
+    Y[token * ldy + row] = TARGET(sum);
+}
+
+// The tokens are A, and the weights are B.
+#define FragmentA coopmat<float16_t, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<float16_t, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+const uint WIDTH = BK / 8, PITCH = WIDTH + 1, PIECES = BK / TERMS; // of a tile's row, in chunks and in pieces
+shared uvec4 tokens[BM * PITCH], weights[BN * PITCH];
+shared float patches[SUBGROUPS * CM * CN];
+FragmentC sums[WM / CM][WN / CN];
+
+// Past an edge a load takes the last piece or row again. X is zero there, or the sum is never stored.
+void stageTiles(uint token0, uint row0, uint k0) {
+    [[dont_unroll]] for (uint i = gl_LocalInvocationIndex; i < BN * PIECES; i += THREADS) {
+        uint row = min(row0 + i / PIECES, N - 1), first = i / PIECES * PITCH + i % PIECES * (TERMS / 8);
+        Piece piece = loadPiece(row * piecesInRow() + min(k0 / TERMS + i % PIECES, piecesInRow() - 1));
+        [[unroll]] for (uint chunk = 0; chunk < TERMS / 8; chunk++) {
+            uvec4 pairs;
+            [[unroll]] for (uint pair = 0; pair < 4; pair++) pairs[pair] = pairOf(piece, chunk, pair);
+            weights[first + chunk] = pairs;
+        }
+    }
+    [[dont_unroll]] for (uint i = gl_LocalInvocationIndex; i < BM * WIDTH; i += THREADS)
+        tokens[i / WIDTH * PITCH + i % WIDTH] = loadX(token0 + i / WIDTH, k0 / 8 + i % WIDTH);
+}
+
+void addTiles(uint y, uint x) {
+    [[dont_unroll]] for (uint k = 0; k < WIDTH; k += CK / 8) {
+        FragmentA a[WM / CM];
+        [[unroll]] for (uint i = 0; i < WM / CM; i++) coopMatLoad(a[i], tokens, (y + i * CM) * PITCH + k, PITCH, BY_ROWS);
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) {
+            FragmentB b;
+            coopMatLoad(b, weights, (x + j * CN) * PITCH + k, PITCH, BY_COLUMNS);
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) sums[i][j] = coopMatMulAdd(a[i], b, sums[i][j]);
+        }
+    }
+}
+
+void storeFragment(FragmentC cells, uint token0, uint row0) {
+    uint base = gl_SubgroupID * CM * CN;
+    coopMatStore(cells, patches, base, CN, BY_ROWS);
+    subgroupBarrier();
+    for (uint cell = gl_SubgroupInvocationID; cell < CM * CN; cell += SUBGROUP_SIZE)
+        if (token0 + cell / CN < M && row0 + cell % CN < N) store(token0 + cell / CN, row0 + cell % CN, patches[base + cell]);
+    subgroupBarrier();
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    uint token0 = group.y * BM, row0 = group.x * BN;
+    uint y = gl_SubgroupID / (BN / WN) * WM, x = gl_SubgroupID % (BN / WN) * WN;
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) sums[i][j] = FragmentC(0);
+    for (uint k0 = 0; k0 < K; k0 += BK) {
+        stageTiles(token0, row0, k0);
+        barrier();
+        addTiles(y, x);
+        barrier();
+    }
+    [[unroll]] for (uint i = 0; i < WM / CM; i++)
+        [[unroll]] for (uint j = 0; j < WN / CN; j++) storeFragment(sums[i][j], token0 + y + i * CM, row0 + x + j * CN);
+}
