@@ -29,7 +29,7 @@ target_compile_definitions(bridge PRIVATE
 install(TARGETS bridge DESTINATION harness/runtime/native)
 install(FILES ${DEPS}/kompute/LICENSE DESTINATION harness/runtime/native RENAME KOMPUTE_LICENSE)
 if(NOT SKBUILD_STATE STREQUAL "editable")
-  install(DIRECTORY kernels cpu DESTINATION harness/data)
+  install(DIRECTORY kernels cpu course DESTINATION harness/data)
   file(GLOB TUNINGS RELATIVE ${CMAKE_SOURCE_DIR} results/*/tunings)
   foreach(FOLDER ${TUNINGS})
     install(DIRECTORY ${FOLDER}/ DESTINATION harness/data/${FOLDER})

@@ -33,14 +33,14 @@ run block gemm-ladder block --force --label block --gemm coopmat_naive coopmat c
 
 # Findings
 run ceilings gemm-ladder ceilings --force
-for name in workgroup padding shuffles precision fusion softmax; do
+for name in workgroup padding shuffles precision fusion softmax steps; do
     run $name gemm-ladder experiment $name
 done
 
 # The GPU ladder
-bench ladder naive coalesced tiled register_tiled partially_vectorized vectorized double_buffered \
+bench ladder first naive coalesced tiled register_tiled partially_vectorized vectorized double_buffered \
     subgroup_shuffle warp_tiled pipelined split_k last_wave coopmat_naive coopmat coopmat_tiled coopmat2 packed \
-    coopmat_split cublas avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
+    coopmat_split cublas ggml avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
 bench unseen-f32 auto cublas --suite unseen --dtype f32 --max-seconds 1000
 bench unseen-f16 auto cublas ggml --suite unseen --dtype f16 --max-seconds 1000
 bench examples auto cublas ggml --shapes docs/examples.csv --dtype f16
@@ -63,14 +63,15 @@ bench own-op --op examples/softmax/softmax.py examples/softmax/naive.comp exampl
 for type in q4_0 q8_0 q4_k q6_k; do
     bench linear-$type --op linear auto ggml --dtype $type --suite llm
 done
-bench linear-ladder --op linear naive rows integer_dot fragments tiled --dtype q4_0
+bench linear-ladder --op linear naive rows integer_dot staged fragments tiled one_token --dtype q4_0
+# For these two, GEMM_LADDER_TOOLCHAIN should hold a build of ggml for the processor: see linear.md
 for type in q4_0 q8_0; do
     bench linear-cpu-$type --op linear vnni ggml_cpu --dtype $type --sizes 1x4096x14336 512x4096x4096 --threads 8 --interleave
 done
 for type in q4_0 q4_k q8_0 f16; do
     run model-$type gemm-ladder model random-8b --dtype $type --repeats 3 --label model-$type
 done
-run model-ladder gemm-ladder model random-8b --dtype q4_0 --linear naive rows integer_dot fragments auto \
+run model-ladder gemm-ladder model random-8b --dtype q4_0 --linear naive rows integer_dot staged fragments auto \
     --prompt 64 --tokens 32 --repeats 2 --only --label model-ladder
 for type in f16 q8_0 q6_k q4_k q4_0; do
     run perplexity-$type gemm-ladder model HuggingFaceTB/SmolLM2-135M-Instruct --dtype $type \

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.cli import options, output
 from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
-from harness.explaining.roofline import placed
+from harness.explaining.stored_rows import placed
 from harness.measure.baselines import DEFAULT_BUDGET_SECONDS, Budget, Role, roles, with_baselines
 from harness.measure.diagnosis import repeat_command
 from harness.measure.sweep import Sweep

@@ -17,7 +17,7 @@ from harness.rungs.rung import Rung
 from harness.runtime.vulkan.statistics import OCCUPANCY
 from harness.simulator.listing import CannotSimulate
 from harness.system import mesa
-from harness.system.text import byte_size, duration, problem_label, rate, settings_label
+from harness.system.text import byte_size, duration, percent, problem_label, rate, settings_label
 from harness.system.worker import WORKER, Worker
 
 MODEL_FLAGS = {
@@ -69,7 +69,7 @@ def _summary(found: Explanation) -> dict[str, str]:
         "resources": ", ".join([f"{byte_size(found.shared_bytes)} of shared memory", *resources])
         + ("" if "registers" in found.statistics else "; registers and spills are known only to a driver (--chip)"),
         "occupancy": f"{bound}{room.workgroups_on_a_core} workgroups on a core, limited by {room.limited_by}",
-        "waves": f"{room.workgroups} workgroups make {room.waves}; the last is {room.last_wave_share:.0%} full",
+        "waves": f"{room.workgroups} workgroups make {room.waves}; the last is {percent(room.last_wave_share)} full",
         "left out": ", ".join(f"pass {n}, which touches no memory on a shorter sum" for n in found.unseen_passes),
         "estimate": f"{duration(seconds)} on the model GPU, or {rate(flops / seconds / 1e9)} GFLOP/s",
     }

@@ -1,6 +1,8 @@
 """Start a rung of your own, as a copy of another; or draft the description of a shader that must stay as it is."""
 
+import json
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +12,12 @@ from harness.cli.command import Arguments, Parser, execute
 from harness.errors import BadInput
 from harness.planning import catalog
 from harness.planning.drafts import draft
-from harness.rungs.header import Header
+from harness.rungs.header import BLOCK, Header
 from harness.rungs.rung import DESCRIPTION, KINDS, Rung, standalone_source, with_code
 from harness.rungs.shaders import compile_shader, defines_for
 from harness.system.files import user_path
+
+PARENT = re.compile(r"""^[ \t]*["']?parent["']?[ \t]*=.*\n""", re.MULTILINE)
 
 
 def configure(parser: Parser) -> None:
@@ -61,6 +65,14 @@ def _describe(args: Arguments) -> int:
     return 0
 
 
+def _copy_of(base: Rung) -> str:
+    """Its header names the rung that it came from as its parent."""
+    text, line = standalone_source(base), f"parent = {json.dumps(base.name, ensure_ascii=False)}\n"
+    block = BLOCK.search(text)
+    assert block
+    return text[: block.start(1)] + line + PARENT.sub("", block[1]) + text[block.end(1) :]
+
+
 def run(args: Arguments) -> int:
     if args.describe:
         return _describe(args)
@@ -72,7 +84,7 @@ def run(args: Arguments) -> int:
     if base.header.source:
         raise BadInput(f"{base.path} only describes a shader; copy both files yourself")
     path = _new_path(args.name, base.path.suffix, base.kind)
-    quoted = _write(path, standalone_source(base))
+    quoted = _write(path, _copy_of(base))
     output.say(f"Wrote {path}. Edit it, then:\n  gemm-ladder check {quoted}")
     output.say(f"  gemm-ladder bench {quoted} {shlex.quote(args.base)}")
     return 0

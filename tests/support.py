@@ -22,7 +22,8 @@ from harness.system import toolchain
 ROOT = Path(__file__).resolve().parent.parent
 BROKEN = ROOT / "tests/broken"
 MACHINE = Machine()
-SHADERS = [rung.name for rung in catalog.shipped("gemm") if rung.kind == "gpu"]
+# Those that take the whole product; tests/test_course.py has the first rung.
+SHADERS = [rung.name for rung in catalog.shipped("gemm") if rung.kind == "gpu" and not rung.header.only]
 
 DRIVERS = ROOT / ".drivers"  # which .ci/drivers fills
 

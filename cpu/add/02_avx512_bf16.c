@@ -3,6 +3,7 @@
 /* toml
 op = "add"
 summary = "bfloat16 in and out, added as floats"
+parent = "add/avx512"
 types = ["bf16"]
 needs = ["avx512f", "avx512bw", "avx512bf16"]
 auto = "True"

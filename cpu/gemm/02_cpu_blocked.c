@@ -3,6 +3,7 @@
 // that each multiply-add loads and stores its sum.
 /* toml
 summary = "Cache blocks, and an inner loop along a row"
+parent = "cpu_naive"
 types = ["f32"]
 constraints = ["BM > 0", "BN > 0", "BK > 0", "(BM + BK) * BN <= 131072"]
 auto = "True"

@@ -3,6 +3,7 @@
 // reads operands that were packed in just its order, sized for each cache. The price is the packing.
 /* toml
 summary = "Packed panels and a register micro-kernel, in 256-bit vectors"
+parent = "cpu_blocked"
 types = ["f32"]
 needs = ["avx2", "fma"]
 constraints = ["TN % 8 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 16 == 0"]

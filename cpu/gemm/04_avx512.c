@@ -2,6 +2,7 @@
 // 512-bit vectors, and with 32 registers for a larger block of sums. Memory must now keep up with twice the pace.
 /* toml
 summary = "The same in 512-bit vectors"
+parent = "avx2"
 types = ["f32"]
 needs = ["avx512f"]
 constraints = ["TN % 16 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 16 == 0"]

@@ -2,6 +2,7 @@
 // in pairs of terms. The price is precision: 8 bits of each input. Whether it is faster depends on the CPU.
 /* toml
 summary = "vdpbf16ps: two bfloat16 terms in each lane"
+parent = "avx512"
 types = ["bf16"]
 needs = ["avx512f", "avx512bw", "avx512bf16"]
 constraints = ["TN % 16 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 64 == 0"]

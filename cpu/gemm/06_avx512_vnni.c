@@ -2,6 +2,7 @@
 // added to 32-bit sums with no rounding or saturation. The result is exact; the price is 8-bit inputs.
 /* toml
 summary = "vpdpbusd: four uint8 x int8 terms in each lane, exact"
+parent = "avx512_bf16"
 types = ["u8s8"]
 needs = ["avx512f", "avx512bw", "avx512vnni"]
 constraints = ["TN % 16 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 64 == 0"]

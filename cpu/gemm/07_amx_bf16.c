@@ -3,6 +3,7 @@
 // L2 cache and the packing become the limit.
 /* toml
 summary = "AMX tiles: 16 x 16 x 32 bfloat16 terms in one instruction"
+parent = "avx512_bf16"
 types = ["bf16"]
 needs = ["avx512f", "avx512bw", "amx-tile", "amx-bf16"]
 constraints = ["BN >= 32", "BM >= 32", "BK > 0", "BK % 64 == 0"]

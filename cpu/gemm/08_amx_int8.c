@@ -2,6 +2,7 @@
 // exact. The price is 8-bit inputs.
 /* toml
 summary = "AMX tiles: 16 x 16 x 64 uint8 x int8 terms in one instruction, exact"
+parent = "amx_bf16"
 types = ["u8s8"]
 needs = ["avx512f", "avx512bw", "amx-tile", "amx-int8"]
 constraints = ["BN >= 32", "BM >= 32", "BK > 0", "BK % 64 == 0"]

@@ -1,6 +1,7 @@
 // `avx2` for 64-bit Arm: 128-bit vectors, and 32 registers to hold the block of sums.
 /* toml
 summary = "The packed design in Arm's 128-bit vectors"
+parent = "avx2"
 types = ["f32"]
 needs = ["neon"]
 constraints = ["TN % 4 == 0", "0 < TM * TN <= 1024", "BN >= TN", "BM >= TM", "BK > 0", "BK % 16 == 0"]

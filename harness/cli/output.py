@@ -14,7 +14,7 @@ from rich.table import Table
 from harness.measure.diagnosis import failure
 from harness.results.rows import Row
 from harness.results.summary import UNITS, Share, cpu_speedups, grouped, metric_of, roof, shares, speed
-from harness.system.text import duration, printable, rate, short_name
+from harness.system.text import duration, percent, printable, rate, short_name
 
 T = TypeVar("T")
 PIPE_WIDTH = 200
@@ -83,7 +83,7 @@ def _figures(row: Row, share: Share | None, gain: Share | None, ceilings: Sequen
         "latency": duration(row.latency or 0),
         "of peer": _share(share, row),
         "over best CPU": _speedup(gain),
-        "of ceiling": f"{limit.share(row):.0%}" if limit else "",
+        "of ceiling": percent(limit.share(row)) if limit else "",
     }
 
 

@@ -106,8 +106,7 @@ def explain(
         raise KernelFailure(f"{rung.name} is wrong: {fault}") from None
 
     passes = plan.launch.passes
-    costs = [sum(x.cycles for site, x in traffic.sites.items() if site.pass_number == n) for n in range(len(passes))]
-    main = costs.index(max(costs))
+    main = traffic.costliest_pass(len(passes))
     statistics = reported[main] if reported else {}
     occupancy = occupancy_of(passes[main], statistics if device.vendor == NVIDIA else {}, model)
     limit = likely_limit(plan.problem, traffic, len(passes), max(occupancy.workgroups, 1), model)

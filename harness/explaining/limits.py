@@ -65,7 +65,7 @@ def likely_limit(problem: Problem, traffic: Traffic, passes: int, workgroups: in
     busy = min(workgroups, model.cores)
     width = problem.precision.input_bytes
     rate = MATRIX_OPERATIONS * 2 / width if traffic.uses_matrix_units else LANE_OPERATIONS * 4 / max(width, 4)
-    units = "matrix units" if traffic.uses_matrix_units else "lanes"
+    units = "matrix units" if traffic.uses_matrix_units else "ordinary units"
     limits = [
         (
             "arithmetic",

@@ -31,6 +31,9 @@ class Traffic(NamedTuple):
     def total(self, field: str, memory: str) -> float:
         return float(sum(getattr(counts, field) for site, counts in self.sites.items() if site.memory == memory))
 
+    def costliest_pass(self, passes: int) -> int:
+        return max(range(passes), key=lambda n: sum(x.cycles for at, x in self.sites.items() if at.pass_number == n))
+
     def bytes_moved(self, memory: str, model: Model) -> float:
         """Of global memory, in whole sectors; of shared memory, as the threads ask."""
         if memory == "global":

@@ -13,7 +13,7 @@ def flag(name: str) -> str:
 
 
 def _path_or_name(rung: Rung) -> str:
-    return str(rung.path.absolute()) if rung.path and not rung.step else rung.name
+    return str(rung.path.absolute()) if rung.path and not rung.is_shipped else rung.name
 
 
 def _command(words: list[str], rung: Rung, machine: Machine, given: Settings) -> str:

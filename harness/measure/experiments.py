@@ -1,4 +1,4 @@
-"""The experiments of docs/findings.md. Each changes one thing, and measures all sides in one run."""
+"""The experiments of the course and of docs/findings.md. Each changes one thing, and measures all sides in one run."""
 
 import dataclasses
 import itertools
@@ -20,6 +20,7 @@ from harness.ops.problem import Shape
 from harness.planning import catalog
 from harness.planning.choice import choose
 from harness.rungs.header import Settings
+from harness.rungs.rung import step_files
 from harness.system.worker import WORKER, watched
 
 SOFTWARE_SIZE = 64  # the most along any axis, where there is no GPU
@@ -30,12 +31,16 @@ def _fitted(sweep: Sweep, shape: Shape) -> Shape:
     return shape if sweep.machine.has_real_gpu else tuple(min(size, SOFTWARE_SIZE) for size in shape)
 
 
-def _variant(sweep: Sweep, name: str, shape: Shape, settings: Settings, dtype: str = "", **options: Any) -> Task:
+def _named(sweep: Sweep, name: str, shape: Shape, settings: Settings, dtype: str = "", **options: Any) -> Task:
     """A rung with its settings in its name."""
     rung = catalog.find(name)
-    problem = op_named(rung.op).create(_fitted(sweep, shape), rung.precision(dtype or None), options)
+    problem = op_named(rung.op).create(shape, rung.precision(dtype or None), options)
     label = " ".join([rung.name, *(f"{key}={value}" for key, value in settings.items())])
     return sweep.task_or_reason(dataclasses.replace(rung, name=label), problem, settings)
+
+
+def _variant(sweep: Sweep, name: str, shape: Shape, settings: Settings, dtype: str = "", **options: Any) -> Task:
+    return _named(sweep, name, _fitted(sweep, shape), settings, dtype, **options)
 
 
 def workgroup(sweep: Sweep) -> Iterator[Task]:
@@ -106,6 +111,26 @@ def softmax(sweep: Sweep) -> Iterator[Task]:
     yield _variant(sweep, "attention/flash_coopmat", (4096, 4096, 128), {}, heads=heads, fill="rising")
 
 
+def steps(sweep: Sweep) -> Iterator[Task]:
+    """Rungs that hold several ideas, taken one idea at a time"""
+    shape = (4096,) * 3 if sweep.machine.has_real_gpu else (128, 128, 32)
+    for name, settings in (
+        ("register_tiled", {}),
+        ("partially_vectorized", {"BM": 64, "BN": 64, "TM": 4, "TN": 4}),
+        ("partially_vectorized", {}),
+        ("vectorized", {"PAD": 0}),
+        ("vectorized", {}),
+        ("double_buffered", {}),
+        ("warp_tiled", {"BK": 8, "WM": 16, "WN": 128}),
+        ("warp_tiled", {"BK": 8}),
+        *((name, {}) for name in ("warp_tiled", "pipelined", "coopmat", "coopmat_tiled")),
+        *((str(path), {}) for path in step_files().values()),
+    ):
+        yield _named(sweep, name, shape, settings)
+    for dtype in ("f32", "f16"):
+        yield _named(sweep, "cublas", shape, {}, dtype)
+
+
 EXPERIMENTS: dict[str, Callable[[Sweep], Iterator[Task]]] = {
-    each.__name__: each for each in (workgroup, padding, shuffles, precision, fusion, softmax)
+    each.__name__: each for each in (workgroup, padding, shuffles, precision, fusion, softmax, steps)
 }

@@ -8,7 +8,7 @@ from harness.results.drawing import titled_figure
 from harness.results.rows import STEADY, Row
 from harness.results.tables import Table
 from harness.runtime.vulkan.executor import SUBMITS
-from harness.system.text import duration, short_name
+from harness.system.text import duration, percent, short_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ def survival(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     lines = []
     for old, new in itertools.pairwise(sorted(filter(product_seconds, rows), key=product_seconds, reverse=True)):
         gain, whole = product_seconds(old) / product_seconds(new), (old.seconds or 0) / (new.seconds or 1)
-        kept = f"{(whole - 1) / (gain - 1):.0%}" if gain > 1 + 2 * STEADY else ""
+        kept = percent((whole - 1) / (gain - 1)) if gain > 1 + 2 * STEADY else ""
         lines.append((*(short_name(row.rung) for row in (old, new)), f"{gain:.2f}x", f"{whole:.2f}x", kept))
     return Table(("from", "to", "products", "whole block", "survives"), lines, 2)
 

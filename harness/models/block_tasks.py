@@ -32,7 +32,7 @@ def composed(gemm: Rung, attention: Rung) -> Rung:
     name = qualified(Block.op, f"{gemm.name}+{short_name(attention.name)}")
     others = [rung for op in (Norm.op, Activate.op, Copy.op) for rung in catalog.shipped(op)]
     source = "\n".join(rung.source for rung in (gemm, attention, *others))
-    return Rung(name, "gpu", Header(op=Block.op), source=source, step=gemm.step)
+    return Rung(name, "gpu", Header(op=Block.op), source=source, step=gemm.step, is_shipped=gemm.is_shipped)
 
 
 def _shader(name: str, problem: Problem, machine: Machine) -> tuple[Rung, Precision]:

@@ -156,6 +156,7 @@ def listing(rungs: Iterable[Rung], machine: Machine, dtype: str | None = None) -
             "reason": reason,
             "types": list(rung.header.types),
             "summary": rung.header.summary,
+            "parent": rung.header.parent,
         }
         for rung in rungs
     ]

@@ -87,7 +87,7 @@ def find(folders: Sequence[Path], device: str, threads: int, rung: Rung, problem
         own = path_for(rung.file_fingerprint)
         if own.is_file() and (tuning := read(own, Tuning)):
             return tuning
-        for path in sorted(own.parent.glob(f"{slug(rung.name)}-{'?' * 12}.json")) if rung.step else ():
+        for path in sorted(own.parent.glob(f"{slug(rung.name)}-{'?' * 12}.json")) if rung.is_shipped else ():
             if path != own and (tuning := read(path, Tuning)) and path == path_for(tuning.source):
                 return tuning
     return None

@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BadInput, require_known
-from harness.explaining.roofline import placed
+from harness.explaining.stored_rows import placed
 from harness.explaining.survey import Survey
 from harness.models import block_figures
 from harness.ops.ceiling import CEILING
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
 from harness.publishing.chip_tables import CHIP_TABLES
+from harness.publishing.diagrams import DIAGRAMS, save_diagram
 from harness.publishing.staleness import is_stale
+from harness.publishing.worked import with_parent, worked
 from harness.results import model_tables, plots
 from harness.results.capabilities import CAPABILITIES, Facts
 from harness.results.drawing import save
+from harness.results.headline import headline
 from harness.results.overview import overview_plot
 from harness.results.rows import Row
 from harness.results.summary import newest, speed
@@ -28,6 +31,7 @@ MARK = re.compile(r"^<!-- report (\{.*?\}) -->\n.*?^<!-- end -->$", re.MULTILINE
 NOTE = re.compile(r"^\*Out of date: .*\*\n\n", re.MULTILINE)
 ALL_TABLES = TABLES | {"steps": block_figures.steps, "survival": block_figures.survival}
 ALL_TABLES |= {
+    "headline": headline,
     "tokens": model_tables.speeds,
     "model_steps": model_tables.steps,
     "perplexity": model_tables.perplexities,
@@ -41,7 +45,7 @@ PLOTS = {
     "steps": block_figures.steps_plot,
 }
 FILTERS = ("rung", "problem", "dtype", "op", "device")
-KEYS = ("table", "plot", "file", "devices", "chips", "runs", *FILTERS)
+KEYS = ("table", "plot", "file", "devices", "chips", "diagram", "worked", "runs", *FILTERS)
 
 
 def selected(rows: Sequence[Row], wanted: Mapping[str, Any]) -> list[Row]:
@@ -74,6 +78,8 @@ def _devices_table(name: str, devices: Facts) -> str:
 
 def _figure(page: Path, wanted: Mapping[str, Any], chosen: list[Row], rows: Sequence[Row], draw: bool) -> str:
     ceilings = [row for row in rows if row.op == CEILING and any(row.device == each.device for each in chosen)]
+    if "worked" in wanted:
+        return markdown(worked(chosen))
     if "table" in wanted:
         require_known("table", [str(wanted["table"])], ALL_TABLES)
         return markdown(ALL_TABLES[wanted["table"]](chosen, ceilings))
@@ -83,6 +89,14 @@ def _figure(page: Path, wanted: Mapping[str, Any], chosen: list[Row], rows: Sequ
         shown = placed(chosen, catalog.shipped(), Described()) + ceilings if wanted["plot"] == "roofline" else chosen
         save(PLOTS[wanted["plot"]], shown, page.parent / wanted["file"])
     return f"![{wanted['plot']} plot]({wanted['file']})"
+
+
+def _diagram(page: Path, name: str, draw: bool) -> str:
+    require_known("diagram", [name], DIAGRAMS)
+    file = f"diagrams/{name}.png"
+    if draw:
+        save_diagram(name, page.parent / file)
+    return f"![{DIAGRAMS[name].__doc__}]({file})"
 
 
 def _note(stale: Sequence[Row]) -> str:
@@ -115,7 +129,11 @@ def regenerated(path: Path, rows: Sequence[Row], devices: Facts, surveys: Sequen
         if "chips" in wanted:
             require_known("table of chips", [str(wanted["chips"])], CHIP_TABLES)
             return f"{markdown(CHIP_TABLES[wanted['chips']](surveys))}\n\n"
+        if "diagram" in wanted:
+            return f"{_diagram(path, str(wanted['diagram']), draw)}\n\n"
         chosen = selected(rows, wanted)
+        if "worked" in wanted:
+            chosen = with_parent(str(wanted["worked"]), chosen)
         old = list(filter(is_stale, chosen))
         stale.extend(old)
         return f"{_figure(path, wanted, chosen, rows, draw)}\n\n{_note(old)}"

@@ -5,19 +5,28 @@ from collections.abc import Sequence
 
 from harness.explaining.survey import Survey
 from harness.models.block_tasks import composed
+from harness.models.llama.measuring import kernels_fingerprint
 from harness.ops.attention.problem import Attention
 from harness.ops.block import Block
 from harness.ops.ceiling import CEILING
 from harness.planning import catalog
+from harness.results.model_tables import MODEL
 from harness.results.rows import Row
-from harness.rungs.rung import qualified
+from harness.rungs.rung import Rung, load_rung, qualified, step_files
 from harness.system.text import short_name
 
 
 @functools.cache
+def published_rungs() -> dict[str, Rung]:
+    return {rung.name: rung for rung in (*catalog.shipped(), *map(load_rung, step_files().values()))}
+
+
+@functools.cache
 def _todays_fingerprint(op: str, name: str) -> str | None:
-    """None for a name that is no shipped rung's."""
-    shipped = {rung.name: rung for rung in catalog.shipped()}
+    """None for a name that is no published rung's."""
+    shipped = published_rungs()
+    if op == MODEL:
+        return kernels_fingerprint()
     if op != Block.op:
         return shipped[name].fingerprint if name in shipped else None
     gemm, _, attention = short_name(name).partition("+")

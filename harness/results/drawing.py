@@ -97,16 +97,20 @@ def panel_figure(question: str, groups: Sequence[Sequence[Row]]) -> tuple["Figur
 
 
 def save(draw: Callable[[Sequence[Row]], "Figure"], rows: Sequence[Row], path: Path) -> Path:
-    """Leaves alone a file that already shows these rows: drawing takes longer than a cached run."""
-    code = source_digest(Path(__file__), Path(draw.__code__.co_filename))
-    stamp = digest(code, draw.__name__, [(row.key, row.origin, row.seconds) for row in rows])
+    about = source_digest(Path(draw.__code__.co_filename)), draw.__name__, [(x.key, x.origin, x.seconds) for x in rows]
+    return save_figure(lambda: draw(rows), about, path)
+
+
+def save_figure(draw: Callable[[], "Figure"], about: object, path: Path) -> Path:
+    """Leaves alone a file that was drawn for the same `about`: drawing takes longer than a cached run."""
+    stamp = digest(source_digest(Path(__file__)), about)
     present = path.read_bytes() if path.is_file() else b""
     if not (stamp.encode() in present and present.endswith(PNG_END)):
         import matplotlib
 
         image = io.BytesIO()
         with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
-            figure = draw(rows)
+            figure = draw()
             for axes in figure.axes:
                 if axes.get_yscale() == "log":
                     axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")

@@ -20,12 +20,15 @@ from harness.results.drawing import (
 from harness.results.overview import overview_plot
 from harness.results.rows import Row
 from harness.results.summary import grouped, roof, shares, speed, unit_of
-from harness.system.text import rate, short_name
+from harness.rungs.rung import shipped_files
+from harness.system.text import percent, rate, short_name
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-INTENSITY = "operations_per_global_byte"  # an extra that places a row on the roofline
+# The extras that place a row on the roofline of each memory
+INTENSITIES = {memory: f"operations_per_{memory}_byte" for memory in ("global", "shared")}
 
 
 def speed_plot(rows: Sequence[Row]) -> "Figure":
@@ -48,7 +51,7 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
     by_problem = grouped(rows, lambda row: row.problem)
     problem = max(reversed(problems_by_work(rows)), key=lambda label: len(by_problem[label]))
     groups = by_type(by_problem[problem])
-    heights = [len(group) + 2.5 for group in groups]
+    heights, shipped = [len(group) + 2.5 for group in groups], shipped_files()
     figure = titled_figure(
         f"What does each step gain at {problem}?" + (" Each type has its own scale." if len(groups) > 1 else ""),
         by_problem[problem],
@@ -57,11 +60,11 @@ def ladder_plot(rows: Sequence[Row]) -> "Figure":
     )
     panels = figure.subplots(len(groups), 1, height_ratios=heights, squeeze=False)[:, 0]
     for axes, group in zip(panels, groups, strict=True):
-        group.sort(key=lambda row: (row.device_kind == "cpu", row.kind == "peer", not row.step, row.step))
+        group.sort(key=lambda row: (row.device_kind == "cpu", row.kind == "peer", row.rung not in shipped, row.step))
         bars = axes.barh(range(len(group)), list(map(speed, group)), color=[style_of(row)["color"] for row in group])
         notes = [
             rate(speed(row))
-            + (f"  ({share.ratio:.0%} of {short_name(share.peer)})" if share and share.peer != row.rung else "")
+            + (f"  ({percent(share.ratio)} of {short_name(share.peer)})" if share and share.peer != row.rung else "")
             for row, share in zip(group, shares(group), strict=True)
         ]
         axes.bar_label(bars, notes, padding=4, fontsize=8)
@@ -119,35 +122,38 @@ def latency_plot(rows: Sequence[Row]) -> "Figure":
     return figure
 
 
+def _draw_roofline(axes: "Axes", rows: Sequence[Row], memory: str, ceilings: Sequence[Row]) -> None:
+    limit, extra = roof(rows[0], ceilings), INTENSITIES[memory]
+    assert limit is not None
+    own = [speed(x) for x in ceilings if x.device == rows[0].device and x.options.get("unit") == f"{memory}_memory"]
+    points = sorted((row for row in rows if extra in row.extras), key=speed, reverse=True)
+    for row in points:
+        style: dict[str, Any] = style_of(row) | {"linewidth": 0, "markersize": 7}
+        axes.plot(row.extras[extra], row.gflops or 0, label=f" {row.rung}", **style)
+    for gbps in own[-1:]:
+        intensities = [limit.gflops / gbps, *(row.extras[extra] for row in points)]
+        corners = [min(intensities) / 2, limit.gflops / gbps, max(intensities) * 2]
+        axes.plot(corners, [min(limit.gflops, x * gbps) for x in corners], color="black")
+        ceilings_text = f"arithmetic: {rate(limit.gflops)}\n{memory} memory: {rate(gbps)} GB/s"
+        axes.text(0.03, 0.97, ceilings_text, transform=axes.transAxes, va="top", fontsize=9)
+    axes.set(xscale="log", yscale="log", title=f"{types_of(rows[0])}: {memory} memory", ylabel=unit_of(rows[0]))
+    axes.set_xlabel(f"operations for each byte that it asks of {memory} memory")
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axes.xaxis.set_minor_formatter("")
+    axes.grid(alpha=0.3)
+
+
 def roofline_plot(rows: Sequence[Row]) -> "Figure":
-    """Takes the ceilings among the rows. Caches serve many reads, so a rung may lie above memory's line."""
+    """Takes the ceilings among the rows. Caches serve many reads, so a rung may lie above global memory's line."""
     ceilings = [row for row in rows if row.op == CEILING]
-    groups = by_type(row for row in rows if INTENSITY in row.extras and roof(row, ceilings))
-    figure, panels = panel_figure(
-        "How often does each rung use a byte, and how close does it come to the ceilings?", groups
-    )
-    for axes, group in zip(panels, groups, strict=True):
-        limit = roof(group[0], ceilings)
-        assert limit is not None
-        for row in sorted(group, key=speed, reverse=True):
-            style: dict[str, Any] = style_of(row) | {"linewidth": 0, "markersize": 6}
-            axes.plot(row.extras[INTENSITY], row.gflops or 0, label=f" {row.rung}", **style)
-        intensities = [limit.gflops / limit.gbps, *(row.extras[INTENSITY] for row in group)]
-        on_chip = [
-            speed(x) for x in ceilings if x.device == group[0].device and x.options.get("unit") == "shared_memory"
-        ]
-        slopes = [("global memory", limit.gbps, "-"), *(("on the core", each, ":") for each in on_chip[-1:])]
-        for name, gbps, dashes in slopes:
-            corners = sorted([min(intensities) / 2, limit.gflops / gbps, max(intensities) * 2])
-            heights = [min(limit.gflops, x * gbps) for x in corners]
-            axes.plot(corners, heights, dashes, color="black", label=f" {name}: {rate(gbps)} GB/s")
-        axes.annotate(f"{rate(limit.gflops)} ", (corners[-1], limit.gflops), ha="right", va="bottom", fontsize=8)
-        axes.set(xscale="log", yscale="log", title=types_of(group[0]), ylabel="GFLOP/s or GOP/s")
-        axes.set_xlabel("operations for each byte that it asks of global memory")
-        axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-        axes.xaxis.set_minor_formatter("")
-        axes.grid(alpha=0.3)
-        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    groups = by_type(row for row in rows if row.extras.keys() & INTENSITIES.values() and roof(row, ceilings))
+    question = "How often does each shader use a byte, and how close does it come to a shader's ceilings?"
+    figure = titled_figure(question, [row for group in groups for row in group], 12, 1 + 4.2 * len(groups))
+    for group, panels in zip(groups, figure.subplots(len(groups), 2, sharey="row", squeeze=False), strict=True):
+        for memory, axes in zip(INTENSITIES, panels, strict=True):
+            _draw_roofline(axes, group, memory, ceilings)
+        keys = panels[0].get_legend_handles_labels()
+        panels[1].legend(*keys, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
 
@@ -157,7 +163,7 @@ def write_plots(
     ceilings: Sequence[Row] = (),
     place: Callable[[Sequence[Row]], Sequence[Row]] = lambda rows: (),
 ) -> list[Path]:
-    """Only rows whose output was checked have a speed, so only those are drawn. `place` gives rows their INTENSITY."""
+    """Only rows whose output was checked have a speed, so only those are drawn. `place` adds the INTENSITIES."""
     paths = []
     for op, group in grouped(filter(speed, rows), lambda row: row.op).items():
         plots = {"overview": overview_plot} if any(row.kind == "gpu" for row in group) else {}

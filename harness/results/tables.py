@@ -4,7 +4,7 @@ import itertools
 import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.ops.ceiling import CEILING
 from harness.results.rows import Row
@@ -19,7 +19,7 @@ from harness.results.summary import (
     speed,
     unit_of,
 )
-from harness.system.text import byte_size, duration, printable, problem_label, rate, short_name
+from harness.system.text import byte_size, duration, percent, printable, problem_label, rate, short_name
 
 
 class Table(NamedTuple):
@@ -44,7 +44,7 @@ def _name(row: Row) -> str:
 def _share(row: Row, share: Share | None) -> str:
     if share is None or row.kind == "peer" or not share.same_run:
         return ""
-    return f"{share.ratio:.0%} of {short_name(share.peer)}"
+    return f"{percent(share.ratio)} of {short_name(share.peer)}"
 
 
 def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
@@ -52,7 +52,7 @@ def ladder(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     lines, rows = [], sorted(rows, key=lambda row: (row.device_kind == "cpu", row.dtype != "f32"))
     for row, share, gain in zip(rows, shares(rows), cpu_speedups(rows), strict=True):
         limit, registers = roof(row, ceilings), row.resources.get("registers", "")
-        figures = (rate(speed(row)), _share(row, share), f"{limit.share(row):.0%}" if limit else "", str(registers))
+        figures = (rate(speed(row)), _share(row, share), percent(limit.share(row)) if limit else "", str(registers))
         lines.append((_name(row), row.dtype, *figures, f"{rate(gain.ratio)}x {gain.peer}" if gain else ""))
     columns = ("rung", "type", unit_of(rows[0]), "of the peer", "of the ceiling", "registers", "over the best CPU rung")
     return Table(columns, lines, 2)
@@ -81,7 +81,7 @@ def best(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
     ]
     if len(lines) > 5 and len({dtype for _, dtype in winners}) == 1:
         mean = statistics.geometric_mean(share.ratio for _, share in winners.values())
-        lines.append(("geometric mean", "", "", "", "", f"{mean:.0%}"))
+        lines.append(("geometric mean", "", "", "", "", percent(mean)))
     return Table(("problem", "type", "best rung", "G(FL)OP/s", "peer", "share"), lines, 3)
 
 
@@ -103,7 +103,7 @@ def beside_peers(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
                 str(row.threads),
                 str(row.shape[0]),
             )
-            lines.append((*about, *figures, f"{share.ratio:.0%}"))
+            lines.append((*about, *figures, percent(share.ratio)))
     return Table(("rung", "peer", "CPU model", "threads", "size", "G(FL)OP/s", "peer", "share"), lines, 2)
 
 
@@ -116,7 +116,7 @@ def over_all_shapes(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
         ratios = [speed(row) / theirs[key] for row in own if (key := (row.run, row.dtype, row.problem)) in theirs]
         if ratios and own[0].kind != "peer":
             means = statistics.geometric_mean(ratios), statistics.geometric_mean(min(each, 1) for each in ratios)
-            figures = (f"{each:.0%}" for each in (*means, min(ratios)))
+            figures = (percent(each) for each in (*means, min(ratios)))
             ahead = f"{sum(each > 1 for each in ratios)} of {len(ratios)}"
             lines.append((own[0].rung, own[0].dtype, short_name(peer[0].rung), *figures, ahead))
     return Table(("rung", "type", "peer", "geometric mean", "with wins counted as 100%", "worst", "ahead on"), lines, 3)
@@ -151,26 +151,27 @@ def variants(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
 
 
 def gains(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
-    """Each row against the one before it, problem by problem."""
-
-    def change(old: Row, new: Row, name: str, form: Callable[[Any], str]) -> str:
-        return " to ".join(dict.fromkeys(form(row.resources[name]) for row in (old, new) if name in row.resources))
-
-    groups = grouped(rows, lambda row: row.problem)
-    pairs = [pair for group in groups.values() for pair in itertools.pairwise(group)]
-    lines = [
-        (
-            " to ".join(short_name(_name(row)).removesuffix(" (CPU)") for row in pair),
-            pair[1].problem,
-            f"{rate((pair[0].seconds or 0) / (pair[1].seconds or 1))}x",
-            change(*pair, "registers", str),
-            change(*pair, "shared_bytes", byte_size),
-        )
-        for pair in pairs
-    ]
-    shown = 5 if any(line[3] for line in lines) else 3
-    columns = ("step", "problem", "speed-up", "registers", "shared memory")
-    return Table(columns[:shown], [line[:shown] for line in lines], 2)
+    """Each rung against the one before it, problem by problem. A column that would say nothing is left out."""
+    lines, before = [], dict[str, Row]()
+    has_several = len({row.problem for row in rows}) > 1
+    for row, share in zip(rows, shares(rows), strict=True):
+        if row.kind != "peer":
+            old, before[row.problem] = before.get(row.problem), row
+            shared = row.resources.get("shared_bytes")
+            lines.append(
+                {
+                    "rung": short_name(_name(row)).removesuffix(" (CPU)"),
+                    "problem": row.problem if has_several else "",
+                    "speed": f"{rate(speed(row))} {unit_of(row)}",
+                    "gain": f"{rate((old.seconds or 0) / (row.seconds or 1))}x" if old else "",
+                    "share": _share(row, share),
+                    "registers": str(row.resources.get("registers", "")),
+                    "shared memory": byte_size(int(shared)) if shared else "",
+                }
+            )
+    columns = [name for name in lines[0] if any(line[name] for line in lines)] if lines else ["rung"]
+    by_problem = grouped(lines, lambda line: line["problem"]).values()
+    return Table(columns, [[line[x] for x in columns] for group in by_problem for line in group], 1 + has_several)
 
 
 def bandwidth(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
@@ -182,7 +183,7 @@ def bandwidth(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
             row.dtype,
             duration(row.seconds or 0),
             rate(row.gbps or 0),
-            f"{(row.gbps or 0) / most.gbps:.0%}" if most else "",
+            percent((row.gbps or 0) / most.gbps) if most else "",
         )
         for name, row in zip(_told_apart(rows), rows, strict=True)
     )
@@ -208,7 +209,7 @@ def memory(rows: Sequence[Row], ceilings: Sequence[Row]) -> Table:
         if held := int(row.resources.get("buffer_bytes", 0)):
             least = (row.gbps or 0) * (row.seconds or 0) * 1e9
             lines.append(
-                (name, row.dtype, rate(speed(row)), byte_size(least), byte_size(held), f"{held / least - 1:.0%}")
+                (name, row.dtype, rate(speed(row)), byte_size(least), byte_size(held), percent(held / least - 1))
             )
     return Table(("what", "type", unit_of(rows[0]), "inputs and output", "all buffers", "more"), lines, 2)
 

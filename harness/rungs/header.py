@@ -37,12 +37,13 @@ Some = msgspec.Meta(min_length=1, max_length=256)
 Axes = Annotated[tuple[Expression, ...], msgspec.Meta(min_length=1, max_length=3)]
 
 
-class Header(msgspec.Struct, frozen=True, dict=True):
+class Header(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """docs/rungs.md explains each key."""
 
     summary: str = ""
     op: str = DEFAULT_OP
     types: Annotated[tuple[str, ...], Some] = ("f32",)
+    parent: str = ""
     only: Mapping[str, bool | int | float | str] = {}
     workgroup: Axes = ()
     tile: Axes = ()
@@ -149,7 +150,7 @@ def _checked(key: str, given: Any) -> Any:
                 raise BadInput(f"{name!r} needs the name of a macro, and a value on one line")
     if key == "uniforms" and not all(name.isdecimal() for name in value):
         raise BadInput("each key is the number of a binding")
-    if key == "summary":
+    if key in ("summary", "parent"):
         return printable(value)
     return value.lower() if key == "op" else value
 

@@ -32,7 +32,8 @@ class Rung:
     header: Header
     path: Path | None = None
     source: str = ""
-    step: int = 0  # its number on the ladder; 0 for a user's file
+    step: int = 0  # its number on the ladder; 0 for a user's file, and for the first of all
+    is_shipped: bool = False
     included: Mapping[Path, str] = field(default_factory=dict)  # but for the system's headers
     spirv: bytes = b""  # in place of a source
     op_file: Path | None = None  # that defines its op, if that is the user's own
@@ -100,6 +101,11 @@ def shipped_files() -> dict[str, Path]:
     return {qualified(path.parent.name, re.sub(r"^\d+_", "", path.stem)): path for path in files}
 
 
+def step_files() -> dict[str, Path]:
+    """The course's shaders between two rungs, each of which adds one idea."""
+    return {path.stem: path for path in sorted(ROOT.glob("course/steps/*.comp"))}
+
+
 def include_folders() -> list[Path]:
     """Where `#include "name"` looks, after the including file's folder. The last serves copies of shipped rungs."""
     return [Path.cwd(), ROOT / "cpu" / DEFAULT_OP]
@@ -116,7 +122,7 @@ def file_version(path: Path) -> tuple[object, ...]:
 
 def standalone_source(rung: Rung) -> str:
     """The text for a user's copy: it holds the headers that a shipped rung shares."""
-    shared = {path.name: text for path, text in rung.included.items() if rung.step}
+    shared = {path.name: text for path, text in rung.included.items() if rung.is_shipped}
     return includes.INCLUDE.sub(lambda line: shared.get(line[1], line[0]).rstrip("\n"), rung.source)
 
 
@@ -157,7 +163,7 @@ def load_rung(path: Path, taken: Container[str] = ()) -> Rung:
     for name, known in shipped.items():
         if known.name == path.resolve().name and path.samefile(known):
             step = re.match(r"\d*", known.stem)
-            return replace(rung, name=name, path=known, step=int(step[0] or 0) if step else 0)
+            return replace(rung, name=name, path=known, step=int(step[0] or 0) if step else 0, is_shipped=True)
     plain = qualified(rung.op, path.stem)
     name = qualified(rung.op, path.name) if plain in shipped or plain in taken or path.stem == AUTO else plain
     return replace(rung, name=printable(name))

@@ -109,7 +109,7 @@ def _from_glsl(rung: Rung, defines: Defines, more_flags: Sequence[str]) -> tuple
             if missing := re.search(r"(.*?): '#include' : Cannot find.*name: (.*)", str(error)):
                 raise BadInput(f"{missing[1]}: cannot find {missing[2]}; name its folder under `include`") from None
             if "extension not supported" in str(error):
-                kind = Unavailable if rung.step else BadInput
+                kind = Unavailable if rung.is_shipped else BadInput
                 raise kind(f"{error}; the name is wrong, or glslc is too old for it") from None
             raise
 

@@ -25,6 +25,12 @@ def rate(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 or not value else f"{value:#.3g}" if value >= 1e-4 else f"{value:.7f}"
 
 
+def percent(share: float) -> str:
+    """A whole number, unless that would make 100% of what is not quite."""
+    forms = (f"{share:.{places}%}" for places in range(4))
+    return next((text for text in forms if float(text[:-1]) != 100), "100%")
+
+
 def short_name(rung: str) -> str:
     """A rung's name without its op: "flash" for "attention/flash"."""
     return rung.rpartition("/")[2]

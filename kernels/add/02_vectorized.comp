@@ -4,6 +4,7 @@
 /* toml
 op = "add"
 summary = "One thread for each four elements"
+parent = "add/naive"
 workgroup = ["THREADS"]
 tile = ["4 * THREADS"]
 auto = "True"

@@ -5,6 +5,7 @@
 /* toml
 op = "attention"
 summary = "The same three passes, with tiles, 4 x 4 results for each thread and vec4 loads"
+parent = "attention/naive"
 types = ["f32", "f16"]
 workgroup = ["THREADS"]
 passes = 3

@@ -5,6 +5,7 @@
 /* toml
 op = "attention"
 summary = "One fused pass with an online softmax: memory linear in the length"
+parent = "attention/tiled"
 types = ["f32", "f16"]
 workgroup = ["THREADS"]
 tile = ["BM"]

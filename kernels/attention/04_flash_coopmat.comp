@@ -6,6 +6,7 @@
 /* toml
 op = "attention"
 summary = "Both products on the matrix units, with the softmax in their registers"
+parent = "attention/flash"
 types = ["f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["BM"]

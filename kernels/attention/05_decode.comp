@@ -6,6 +6,7 @@
 /* toml
 op = "attention"
 summary = "For a few queries and a long cache: slices of the keys run side by side"
+parent = "attention/flash"
 types = ["f32", "f16", "bf16"]
 workgroup = ["SUBGROUP_SIZE if PASS else THREADS"]
 passes = "min(SLICES, 2)"

@@ -1,5 +1,5 @@
 #version 460
-// The ceiling of the ordinary lanes: independent chains of multiply-adds, on registers alone.
+// The ceiling of the ordinary arithmetic units: independent chains of multiply-adds, on registers alone.
 /* toml
 op = "ceiling"
 summary = "Multiply-adds on registers alone"

@@ -1,9 +1,11 @@
 #version 460
-// One thread for each cell of C, which walks a row of A and a column of B in global memory.
+// `first`, for the whole product: alpha and beta, transposes, batches, padded rows and other types. The work is
+// the same: one thread for each cell of C, which walks a row of A and a column of B in global memory.
 // Neighbouring threads take neighbouring rows, as the loops of a first CPU version would. Their
 // addresses are then a whole row apart, and every thread's load is a memory transaction of its own.
 /* toml
 summary = "One thread for each cell of C"
+parent = "first"
 types = ["f32", "f16", "f64"]
 workgroup = ["BM", "BN"]
 tile = ["BM", "BN"]

@@ -4,6 +4,7 @@
 // hardware merges into a few wide transactions. It costs nothing.
 /* toml
 summary = "Neighbouring threads read neighbouring addresses"
+parent = "naive"
 types = ["f32", "f16", "f64"]
 workgroup = ["BN", "BM"]
 tile = ["BM", "BN"]

@@ -4,6 +4,7 @@
 // threads reuse them: TILE times fewer global loads, for two barriers a step.
 /* toml
 summary = "Tiles of A and B staged in shared memory"
+parent = "coalesced"
 types = ["f32", "f16", "f64"]
 workgroup = ["TILE", "TILE"]
 tile = ["TILE", "TILE"]

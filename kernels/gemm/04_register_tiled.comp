@@ -4,6 +4,7 @@
 // 16 multiply-adds at 4 x 4. It costs registers, and small problems have fewer workgroups to spread.
 /* toml
 summary = "4 x 4 results for each thread, kept in registers"
+parent = "tiled"
 types = ["f32", "f16", "f64"]
 workgroup = ["BN // TN", "BM // TM"]
 tile = ["BM", "BN"]

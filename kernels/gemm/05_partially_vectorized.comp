@@ -4,6 +4,7 @@
 // for 64 multiply-adds. The price is in the writes, which now go down a column and collide in one bank.
 /* toml
 summary = "A transposed in shared memory, both operands read as vec4"
+parent = "register_tiled"
 types = ["f32"]
 workgroup = ["THREADS_X", "THREADS_Y"]
 tile = ["BM", "BN"]

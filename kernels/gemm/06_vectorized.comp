@@ -4,6 +4,7 @@
 // rows are padded so that a column spreads over several banks. It costs a little shared memory.
 /* toml
 summary = "vec4 loads and stores, padded shared rows"
+parent = "partially_vectorized"
 types = ["f32"]
 workgroup = ["THREADS_X", "THREADS_Y"]
 tile = ["BM", "BN"]

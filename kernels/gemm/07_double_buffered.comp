@@ -5,6 +5,7 @@
 // them and for the second side.
 /* toml
 summary = "The next tile loads while this one is multiplied"
+parent = "vectorized"
 types = ["f32"]
 workgroup = ["THREADS_X", "THREADS_Y"]
 tile = ["BM", "BN"]

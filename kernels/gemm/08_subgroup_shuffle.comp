@@ -4,6 +4,7 @@
 // shuffles. Operands are then shared across one subgroup only, and a shuffle moves one value, not a quad.
 /* toml
 summary = "Lanes trade operands by shuffles instead of shared memory"
+parent = "double_buffered"
 types = ["f32", "f16", "f64"]
 workgroup = ["SUBGROUPS * SUBGROUP_SIZE"]
 tile = ["BM", "BN"]

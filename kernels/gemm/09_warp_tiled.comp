@@ -5,6 +5,7 @@
 // A warp is only a run of thread numbers here, so the result is right at any subgroup size.
 /* toml
 summary = "Each warp computes a compact block of the tile"
+parent = "double_buffered"
 types = ["f32"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -5,6 +5,7 @@
 // registers, so two workgroups share a core. The price is a longer file.
 /* toml
 summary = "Operands read a step ahead, and no edge tests in the loop"
+parent = "warp_tiled"
 types = ["f32"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -4,6 +4,7 @@
 // second pass, which adds the slices in a fixed order, so the result still repeats bit for bit.
 /* toml
 summary = "For few tiles and a long K: slices of K run side by side"
+parent = "pipelined"
 types = ["f32"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

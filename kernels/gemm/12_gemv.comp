@@ -5,6 +5,7 @@
 // With few lines and a long K, workgroups share K too, and a second pass adds their slices, as in `split_k`.
 /* toml
 summary = "For M or N up to 8: threads share K, and the wide operand is read once"
+parent = "split_k"
 types = ["f32", "f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["THIN if THIN_M else WIDE", "WIDE if THIN_M else THIN"]

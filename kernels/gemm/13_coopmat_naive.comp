@@ -1,10 +1,11 @@
 #version 460
-// Every rung so far multiplied on the ordinary lanes. Matrix units multiply two small matrices
+// Every rung so far multiplied one number at a time. Matrix units multiply two small matrices
 // (fragments) in one instruction, which a whole subgroup runs together. This is `coalesced` again with a
 // fragment in place of a cell: straight from global memory, which cannot keep the units fed.
 // The price is precision: inputs are 16 bits wide, though the sums stay in 32.
 /* toml
 summary = "Matrix units, one fragment for each subgroup, straight from global memory"
+parent = "coalesced"
 types = ["f16", "bf16", "int8"]
 workgroup = ["SUBGROUP_SIZE"]
 tile = ["CM", "CN"]

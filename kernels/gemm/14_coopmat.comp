@@ -4,6 +4,7 @@
 // tiles waiting in registers, and a block of fragments for each subgroup, so that each load is reused.
 /* toml
 summary = "Matrix units fed from shared memory, several fragments for each subgroup"
+parent = "coopmat_naive"
 types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

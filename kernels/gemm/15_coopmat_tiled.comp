@@ -5,6 +5,7 @@
 // subgroup halves the shared reads, and takes nearly every register.
 /* toml
 summary = "The fastest portable kernel for matrix units: pipelined fragments and wide stores"
+parent = "coopmat"
 types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -4,6 +4,7 @@
 // describe the matrices, and clip tiles at their edges. The price is portability, and control.
 /* toml
 summary = "NVIDIA's workgroup-scope matrices: the driver does the staging"
+parent = "coopmat_tiled"
 types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -5,6 +5,7 @@
 // There is too little arithmetic to cover a load, so several tiles are on their way at once.
 /* toml
 summary = "For 16-bit inputs and M or N up to 16: matrix units, with subgroups sharing K"
+parent = "gemv"
 types = ["f16", "bf16"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -5,6 +5,7 @@
 // of A, with one barrier for each. The price is a copy of B, which a weight pays only once.
 /* toml
 summary = "B is packed in fragment order, and goes straight from global memory to the matrix units"
+parent = "coopmat_tiled"
 types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -5,6 +5,7 @@
 // several slices a second pass.
 /* toml
 summary = "Matrix units for a small or skinny C: K is shared between subgroups, and between workgroups"
+parent = "coopmat_tiled"
 types = ["f16", "bf16", "int8"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -5,6 +5,7 @@
 // second pass over those tiles, which adds the tails.
 /* toml
 summary = "The tiles of the last wave share their terms with the cores that would be idle"
+parent = "pipelined"
 types = ["f32"]
 workgroup = ["THREADS"]
 tile = ["BM", "BN"]

@@ -5,6 +5,7 @@
 /* toml
 op = "linear"
 summary = "A subgroup for a few rows, with 16-byte loads"
+parent = "linear/naive"
 types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
 workgroup = ["THREADS"]
 tile = ["BM", "SUBGROUPS * WN"]

@@ -5,6 +5,7 @@
 /* toml
 op = "linear"
 summary = "X is rounded to bytes, for integer dot products"
+parent = "linear/rows"
 types = ["q4_0", "q8_0", "q4_k", "q6_k"]
 rounds = "int8"
 workgroup = ["THREADS"]

@@ -5,6 +5,7 @@
 /* toml
 op = "linear"
 summary = "Weights are unpacked into shared memory, for the matrix units"
+parent = "linear/integer_dot"
 types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
 rounds = "f16"
 workgroup = ["THREADS"]

@@ -6,6 +6,7 @@
 /* toml
 op = "linear"
 summary = "For a few tokens: weights are unpacked straight into matrix fragments"
+parent = "linear/staged"
 types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
 rounds = "f16"
 workgroup = ["THREADS"]

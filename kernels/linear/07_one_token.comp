@@ -5,6 +5,7 @@
 /* toml
 op = "linear"
 summary = "For one token: the norm, the rounding and a gated pair of products in one dispatch"
+parent = "linear/integer_dot"
 types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
 rounds = "int8"
 workgroup = ["THREADS"]

@@ -82,6 +82,7 @@ def test_c_does_not_grow_over_timed_repeats(cli, monkeypatch):
 
 def test_check_fails_when_nothing_could_be_checked(cli):
     own_copy("tiled", old="TILE = 16", new="TILE = 64")
+    Path("mine.comp").write_text(Path("mine.comp").read_text().replace("TILE = 8", "TILE = 64"))  # its fallback
     done = cli("check", "mine.comp")
     assert done.status == 2
     assert "nothing was checked" in done.err

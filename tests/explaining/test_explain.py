@@ -6,12 +6,12 @@ import pytest
 from harness.explaining import traffic
 from harness.explaining.explanation import explain
 from harness.explaining.limits import occupancy_of
-from harness.explaining.roofline import placed
+from harness.explaining.stored_rows import placed
 from harness.explaining.transactions import Model
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
 from harness.publishing.staleness import is_stale
-from harness.results.plots import INTENSITY
+from harness.results.plots import INTENSITIES
 from harness.results.store import read_rows
 from harness.runtime.vulkan.launch import Pass
 from tests.support import ROOT, gemm_problem, lines_with, needs_lavapipe, own_copy, shader
@@ -140,7 +140,9 @@ def test_the_estimate_is_near_what_the_h100_measured(label, name, settings):
 def test_each_rung_has_its_own_place_on_the_roofline():
     names = ["naive", "coalesced", "tiled", "register_tiled", "vectorized"]
     rows = placed([row for row in measured("ladder") if row.rung in names], catalog.shipped(), Described())
-    assert [row.rung for row in sorted(rows, key=lambda row: row.extras[INTENSITY])] == names
+    assert [row.rung for row in sorted(rows, key=lambda row: row.extras[INTENSITIES["global"]])] == names
+    # Tiles of 1 x 1, 4 x 4 and 8 x 8 read 2, 8 and 16 floats for 2, 32 and 128 operations; the rest is their writes.
+    assert [row.extras[INTENSITIES["shared"]] for row in rows[2:]] == pytest.approx([0.25, 1, 2], rel=0.07)
 
 
 def test_what_it_cannot_take_is_refused(cli):

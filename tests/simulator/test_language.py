@@ -94,6 +94,7 @@ PROBLEMS = {
     "gemm": ((70, 45, 67), {"beta": 1.0, "batch": 2, "trans_b": True}),
     "attention": ((19, 100, 40), {"causal": True}),
     "linear": ((5, 37, 256), {"bias": True}),
+    "embed": ((5, 37, 256), {}),
     "ceiling": ((2, 3), {}),
 }
 

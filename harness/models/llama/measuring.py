@@ -18,6 +18,7 @@ from harness.models.llama.checkpoint import Checkpoint
 from harness.models.llama.network import Network, Rungs
 from harness.models.llama.reference import exact_logits
 from harness.models.llama.sequence import MOST_AT_ONCE, Decoder
+from harness.planning import catalog
 from harness.results.model_tables import GENERATING, MODEL, PERPLEXITY, PROMPT, RATE
 from harness.results.rows import Row
 from harness.results.store import now
@@ -25,11 +26,21 @@ from harness.runtime.vulkan.clocks import hold_clocks
 from harness.runtime.vulkan.executor import SUBMITS
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.system import toolchain
+from harness.system.files import digest
 from harness.system.text import short_name
 
 CHECKED_WORDS = 2048
 LIMIT = 0.05  # on the logits' error, as a share of their size
 PEER = "llama.cpp"
+
+
+@functools.cache
+def kernels_fingerprint() -> str:
+    """Of all the shipped shaders that a model may run."""
+    rungs = (
+        rung for op in ("linear", "attention", "rms_norm", "rope", "embed", "copy") for rung in catalog.shipped(op)
+    )
+    return digest(*(rung.fingerprint for rung in rungs if rung.kind == "gpu"))
 
 
 def type_of(checkpoint: Checkpoint) -> str:
@@ -66,6 +77,7 @@ class ModelBench:
             options={"model": short_name(self.checkpoint.name), "phase": phase},
             device_kind=self.device.device.kind,
             driver=self.device.driver,
+            source="" if rung == PEER else kernels_fingerprint(),
             time=now(),
         )
 

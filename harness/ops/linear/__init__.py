@@ -43,6 +43,7 @@ def _interface(problem: Linear) -> Interface:
         grid=grid,
         depth=k,
         variant=(f"x={x.element}",),
+        epilogue="gate weights" if problem.gate_weights else "norm" if problem.norm else "",
         matrix_types=PRECISIONS["f16"],
     )
 

@@ -95,7 +95,7 @@ def configure(rung: Rung, interface: Interface, settings: Settings, device: Devi
         wiring,
         interface.work,
         # Someone else's shader may ignore firstGroup. A base serves any that does not ask how large the grid is.
-        "firstGroup" if rung.step else "none" if module.reads_group_count else "base",
+        "firstGroup" if rung.is_shipped and not has_own_push else "none" if module.reads_group_count else "base",
         interface.has_infinities and device.keeps_infinities,
     )
     if launch.scratch_bytes < 0:

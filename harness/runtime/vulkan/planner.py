@@ -63,7 +63,7 @@ def _choose_launch(
     best: tuple[tuple[int, int], Settings, Launch] | None = None
     try:
         for base, launch in _candidates(rung, interface, device):
-            spills = spills_of(device, launch, rung.step > 0) if spills_of else (0, 0)
+            spills = spills_of(device, launch, rung.is_shipped) if spills_of else (0, 0)
             if best is None or spills < best[0]:
                 best = spills, base, launch
             if not any(spills):

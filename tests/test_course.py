@@ -1,0 +1,96 @@
+"""The course's exercises fail as given and pass when solved, and its steps are right."""
+
+import difflib
+import re
+
+import pytest
+
+from harness.planning import catalog
+from harness.rungs.rung import load_rung, step_files
+from tests.support import ROOT
+
+SOFTMAX = ("--op", ROOT / "examples/softmax/softmax.py")
+# What `check` says of each as it is given
+WRONG = {
+    "01_sum": "cells",
+    "02_edges": "guard|cells",
+    "04_tiles": "cells|not finite",
+    "05_race": "race",
+    "06_registers": "cells",
+    "08_double_buffer": "race",
+    "09_fragments": "cells",
+    "10_online_softmax": "cells",
+    "11_quantised": "cells",
+}
+# These are right and slow: what `explain` gives for their worst line, as given and when solved
+SLOW = {"03_coalescing": ("global", "transactions_per_access", 32, 4), "07_banks": ("shared", "bank_conflict", 8, 1)}
+NAMES = sorted(WRONG | SLOW)
+
+
+def path_of(folder, name):
+    return ROOT / "course" / folder / f"{name}.comp"
+
+
+def check(cli, folder, name, *more):
+    return cli("check", path_of(folder, name), *(SOFTMAX if "softmax" in name else ()), *more, "--sample", 12, "--json")
+
+
+def test_every_exercise_is_tested_and_on_the_page():
+    page = (ROOT / "docs/exercises.md").read_text()
+    for folder in ("exercises", "solutions"):
+        assert sorted(path.stem for path in (ROOT / "course" / folder).iterdir()) == NAMES
+    assert re.findall(r"course/exercises/(\w+)\.comp\)", page) == NAMES
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_solution_changes_a_few_lines_and_passes(cli, name):
+    given, solved = (path_of(folder, name).read_text().splitlines() for folder in ("exercises", "solutions"))
+    assert 1 <= sum(line.startswith("+ ") for line in difflib.ndiff(given, solved)) <= 5
+    done = check(cli, "solutions", name)
+    assert (done.status, {(row["status"], row["sanitizer"]["status"]) for row in done.rows}) == (0, {("ok", "ok")})
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_an_exercise_fails_as_given(cli, name):
+    done = check(cli, "exercises", name)
+    assert done.status == 1
+    assert any(row["status"] == "wrong" and re.search(WRONG[name], row["reason"]) for row in done.rows), done.out
+
+
+@pytest.mark.parametrize("name", SLOW)
+def test_a_slow_exercise_is_right_and_explain_shows_its_fault(cli, name):
+    memory, field, *wanted = SLOW[name]
+    assert check(cli, "exercises", name).status == 0
+    found = (cli("explain", path_of(folder, name), 1024, "--json").rows[0] for folder in ("exercises", "solutions"))
+    assert [max(line[field] for line in each["lines"] if line["memory"] == memory) for each in found] == wanted
+
+
+@pytest.mark.parametrize("name", step_files())
+def test_a_step_passes_its_suites_and_the_sanitizer(cli, name):
+    done = cli("check", step_files()[name], "--sample", 2, "--json")
+    assert (done.status, {row["sanitizer"]["status"] for row in done.rows}) == (0, {"ok"}), done.out
+
+
+def test_each_rung_but_a_ladders_first_names_an_earlier_one_as_its_parent():
+    earlier, ladders = set(), set()
+    for rung in (
+        *(x for x in catalog.shipped() if x.path and x.op != "ceiling"),
+        *map(load_rung, step_files().values()),
+    ):
+        ladder = (rung.op, rung.kind)
+        assert rung.header.parent in (earlier if ladder in ladders else {""}), rung.name
+        earlier.add(rung.name)
+        ladders.add(ladder)
+
+
+def test_a_copy_names_its_original_as_its_parent(cli):
+    for name in ("first", "tiled", "avx2"):
+        assert cli("new", f"my_{name}", "--from", name).status == 0
+        assert catalog.find(f"my_{name}{catalog.find(name).path.suffix}").header.parent == name
+
+
+def test_the_first_rung_is_short_and_right(cli):
+    assert len(catalog.find("first").source.splitlines()) <= 22
+    done = cli("check", "first", "--json")
+    assert (done.status, {row["status"] for row in done.rows}) == (0, {"ok"})
+    assert sum(row["passed"] for row in done.rows) > 200
