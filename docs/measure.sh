@@ -38,9 +38,12 @@ for name in workgroup padding shuffles precision fusion softmax steps; do
 done
 
 # The GPU ladder
-bench ladder first naive coalesced tiled register_tiled partially_vectorized vectorized double_buffered \
+bench ladder naive coalesced tiled register_tiled partially_vectorized vectorized double_buffered \
     subgroup_shuffle warp_tiled pipelined split_k last_wave coopmat_naive coopmat coopmat_tiled coopmat2 packed \
-    coopmat_split cublas ggml avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
+    coopmat_split cublas avx512 avx512_bf16 avx512_vnni amx_bf16 numpy --max-seconds 0.4
+bench first first cublas --sizes 4096
+bench headline-f32 last_wave cublas --dtype f32 --sizes 4096
+bench headline-f16 packed cublas ggml --dtype f16 --sizes 4096
 bench unseen-f32 auto cublas --suite unseen --dtype f32 --max-seconds 1000
 bench unseen-f16 auto cublas ggml --suite unseen --dtype f16 --max-seconds 1000
 bench examples auto cublas ggml --shapes docs/examples.csv --dtype f16
