@@ -17,7 +17,9 @@ from harness.planning import catalog
 from harness.planning.model_gpu import Described
 from harness.runtime.vulkan import context, pacing
 from harness.runtime.vulkan.bridge import Program
+from harness.runtime.vulkan.executor import Stopwatch
 from harness.runtime.vulkan.launch import boxes
+from harness.tuning import sampling
 from tests.support import MACHINE, gemm_problem, own_copy, python
 
 A, B, C = np.random.default_rng(0).standard_normal((3, 100, 100), np.float32)
@@ -78,6 +80,18 @@ def test_a_split_run_takes_the_sum_of_its_parts_without_the_gaps(submits, monkey
     parts = len(ticks(stopwatch.program))
     assert (len(seconds), parts > 8) == (2, True)
     assert sum(seconds) == pytest.approx(2e-9 * parts * MACHINE.gpu.timestamp_period)
+
+
+def test_the_fit_times_short_products_whole_however_long_they_were_feared_to_be(submits, monkeypatch):
+    monkeypatch.setenv(pacing.VARIABLE, "600")
+    monkeypatch.setattr(pacing, "SLOWEST_RATE", 1)
+    monkeypatch.setattr(sampling, "MOST_CELLS", sampling.BLOCK_CELLS)
+    timed, call = [], Stopwatch.__call__
+    monkeypatch.setattr(Stopwatch, "__call__", lambda self: (timed.append(self.program.submits), call(self))[1])
+    schedule = MACHINE.plan(catalog.find("tiled"), gemm_problem(64, 64, 64)).kernel
+    sampling._quick_times([schedule], "f32", 60)
+    sampling._buffers.cache_clear()
+    assert set(timed) == {1}
 
 
 @pytest.mark.parametrize(

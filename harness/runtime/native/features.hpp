@@ -41,7 +41,8 @@ struct Features {
         chain(v12);
         chain(v13);
         optional("VK_KHR_cooperative_matrix", matrix);
-        optional("VK_NV_cooperative_matrix2", matrix2);
+        // Our shaders need this only with workgroup scope. Intel offers it without, under limits that KHR shapes break.
+        if (hasWorkgroupMatrices(physical)) optional(MATRIX2, matrix2);
         optional("VK_KHR_shader_bfloat16", bfloat16);
         optional("VK_EXT_shader_float8", float8);
         optional("VK_EXT_shader_atomic_float", atomics);
@@ -49,9 +50,16 @@ struct Features {
         optional("VK_KHR_pipeline_executable_properties", statistics);
         optional("VK_EXT_shader_ocp_microscaling_types", microscaling);
         physical.getFeatures2(&all);
-        // Our shaders need the rest only with workgroup scope. Intel has some without it, under limits that KHR shapes break.
-        if (!matrix2.cooperativeMatrixWorkgroupScope)
-            matrix2 = vk::PhysicalDeviceCooperativeMatrix2FeaturesNV().setPNext(matrix2.pNext);
         if (offered.count("VK_KHR_portability_subset")) extensions.push_back("VK_KHR_portability_subset"); // a must
+    }
+
+  private:
+    static constexpr const char *MATRIX2 = "VK_NV_cooperative_matrix2";
+
+    bool hasWorkgroupMatrices(vk::PhysicalDevice physical) const {
+        vk::PhysicalDeviceCooperativeMatrix2FeaturesNV asked;
+        vk::PhysicalDeviceFeatures2 head({}, &asked);
+        if (offered.count(MATRIX2)) physical.getFeatures2(&head);
+        return asked.cooperativeMatrixWorkgroupScope;
     }
 };

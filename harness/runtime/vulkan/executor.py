@@ -154,8 +154,14 @@ class Executor:
     def timer(
         self, stretches: Sequence[Sequence[Step]], before: Callable[[Program], None] | None = None
     ) -> "Stopwatch":
-        """Times each stretch of steps. `before` records what is to happen ahead of each, off the clock."""
+        """Times each stretch of steps. `before` records what is to happen ahead of each, off the clock.
+
+        Steps of unknown length run once now. Cut by a cautious guess, they would not fill the GPU, and seem slow.
+        """
         require_timestamps(self.context.info)
+        every = [step for steps in stretches for step in steps]
+        if self.needs_trial(every):
+            self.enqueue(list({id(step): step for step in every}.values()), as_trial=True)
         program = Program(self.context.device, len(stretches))
         program.barrier()
         for index, steps in enumerate(stretches):
@@ -163,13 +169,11 @@ class Executor:
                 before(program)
             with program.timed(index):
                 self.record(program, steps)
-        passes = (one for steps in stretches for step in steps for one in step.launch.passes)
+        passes = (one for step in every for one in step.launch.passes)
         return Stopwatch(self.context, program, sum(all(one.grid) for one in passes))
 
     def profile(self) -> dict[str, float]:
         """Each name's seconds on the device; then, by the wall clock, all in one submit and in one for each name."""
-        if self.needs_trial(self.steps):
-            self.enqueue(self.steps)
         groups = [(name, list(steps)) for name, steps in itertools.groupby(self.steps, lambda step: step.name)]
         stopwatch = self.timer([steps for _, steps in groups])
         whole, apart = self.program(self.steps), [self.program(steps) for _, steps in groups]
