@@ -1,6 +1,6 @@
 #version 460
 // After each barrier, every thread waited for its first shared reads. Here the operands have two slots: those of the
-// next k are read, even across the barrier, before this k's are multiplied. The price is 16 registers.
+// next k are read, even across the barrier, before this k's are multiplied. It costs 16 registers or more.
 /* toml
 summary = "Operands are read a step ahead"
 parent = "10a_short_tiles"

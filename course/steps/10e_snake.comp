@@ -1,6 +1,6 @@
 #version 460
 // At the start of each row of sums, both operands changed. Here every second row runs backwards, so each multiply-add
-// can reuse an operand that the one before has fetched from the registers. It costs nothing.
+// can reuse an operand that the one before has fetched from the registers. It adds no instruction.
 /* toml
 summary = "Each multiply-add shares an operand with the one before"
 parent = "10d_paired_lanes"

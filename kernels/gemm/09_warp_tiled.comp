@@ -1,7 +1,8 @@
 #version 460
 // In `double_buffered` the threads that run together (a warp) covered a long thin strip of the tile, and
 // so read many different quads of B. Here each warp takes a compact WM x WN block, whose lanes mostly
-// read the same quads, and shared memory serves those in one go. Whole tiles also skip the edge tests.
+// read the same quads, and shared memory serves those in one go. Whole tiles also skip the edge tests,
+// and are twice as deep, which halves the barriers and takes over 128 registers.
 // A warp is only a run of thread numbers here, so the result is right at any subgroup size.
 /* toml
 summary = "Each warp computes a compact block of the tile"

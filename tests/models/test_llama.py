@@ -4,17 +4,20 @@ import dataclasses
 import json
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
 from harness.models.llama import gguf_files, hub_files, uploading
 from harness.models.llama.network import Rungs
-from harness.models.llama.opening import open_checkpoint
+from harness.models.llama.opening import folder_of, open_checkpoint
 from harness.models.llama.reference import exact_logits
 from harness.models.llama.sequence import Decoder
+from harness.models.llama.tokens import Tokenizer
 from tests.support import MACHINE, own_copy
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT, GREEDY = "The capital of France is", [7042, 30, 7042, 314]
 CONFIG = {"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64}
 CONFIG |= {"num_attention_heads": 1, "vocab_size": 8}
 BRIEF = ("--only", "--prompt", 3, "--tokens", 1, "--repeats", 1)
@@ -50,8 +53,46 @@ def test_a_real_model_gives_the_exact_logits():
 
 
 def test_a_real_model_gives_the_greedy_text_of_transformers(cli):
-    (row,) = cli("generate", SMOL, "The capital of France is", "--tokens", 4, "--json").rows
-    assert (row["tokens"], row["text"]) == ([7042, 30, 7042, 314], " Paris. Paris is")
+    (row,) = cli("generate", SMOL, PROMPT, "--tokens", 4, "--json").rows
+    assert (row["tokens"], row["text"]) == (GREEDY, " Paris. Paris is")
+
+
+def test_that_text_is_what_transformers_generates():
+    pytest.importorskip("torch")
+    transformers = pytest.importorskip("transformers")
+    prompt = transformers.AutoTokenizer.from_pretrained(SMOL)(PROMPT, return_tensors="pt")
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype="float32")
+    assert model.generate(**prompt, max_new_tokens=4, do_sample=False)[0, -4:].tolist() == GREEDY
+
+
+def test_a_gguf_brings_its_own_tokenizer(monkeypatch):
+    original = Tokenizer(open_checkpoint(SMOL), None)
+    table = json.loads((folder_of(SMOL) / "tokenizer.json").read_text())["model"]
+
+    def add_tokenizer(writer, _):
+        writer.add_string("tokenizer.ggml.model", "gpt2")
+        writer.add_tokenizer_pre("smollm")
+        writer.add_token_list(sorted(table["vocab"], key=table["vocab"].get))
+        writer.add_token_types([3] * 17 + [1] * (len(table["vocab"]) - 17))
+        writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in table["merges"]])
+        writer.add_bos_token_id(1)
+        writer.add_eos_token_id(2)
+        writer.add_add_bos_token(False)
+
+    monkeypatch.setattr(gguf.GGUFWriter, "add_tokenizer_model", add_tokenizer)
+    gguf_files.write(open_checkpoint(SMOL), Path("smol.gguf"))
+    own, text = Tokenizer(open_checkpoint("smol.gguf"), None), "Na\xefve sums, in 2 steps:\n don't."
+    assert own.encode(text) == original.encode(text)
+    assert "".join(own.pieces([], own.encode(text))) == text
+
+
+@pytest.mark.parametrize(("number", "words"), [(7, ("q5_1", "q4_k")), (200, ("unknown type",))])
+def test_a_tensor_of_another_type_is_named(cli, number, words):
+    reader = gguf.GGUFReader(mixed_file(), "r+")
+    (tensor,) = (each for each in reader.tensors if each.name == "blk.0.attn_q.weight")
+    tensor.field.parts[4][0] = number
+    reader.data.flush()
+    assert cli("generate", "tiny.gguf", "Hello").refused(*words)
 
 
 def test_llama_3_slows_only_the_long_waves():
