@@ -77,13 +77,26 @@ def test_a_gguf_brings_its_own_tokenizer(monkeypatch):
         writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in table["merges"]])
         writer.add_bos_token_id(1)
         writer.add_eos_token_id(2)
-        writer.add_add_bos_token(False)
+        writer.add_chat_template(original._own.chat_template)
 
     monkeypatch.setattr(gguf.GGUFWriter, "add_tokenizer_model", add_tokenizer)
     gguf_files.write(open_checkpoint(SMOL), Path("smol.gguf"))
     own, text = Tokenizer(open_checkpoint("smol.gguf"), None), "Na\xefve sums, in 2 steps:\n don't."
-    assert own.encode(text) == original.encode(text)
+    assert [own.encode(text, chat) for chat in (False, True)] == [original.encode(text, chat) for chat in (False, True)]
     assert "".join(own.pieces([], own.encode(text))) == text
+
+
+def test_a_sentencepiece_vocabulary_starts_its_text_and_spells_the_rest_in_bytes():
+    words = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "\u2581", "a", "b", "ab", "\u2581ab"]
+    stored = {"model": "llama", "tokens": words, "scores": [0.0] * len(words), "bos_token_id": 1, "eos_token_id": 2}
+    stored["token_type"] = [2, 3, 3, *[6] * 256, *[1] * 5]
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in stored.items()}.get
+    own = Tokenizer(dataclasses.replace(open_checkpoint("random-tiny"), metadata=metadata), None)
+    assert [words[token] for token in own.encode("ab ab!")] == ["<s>", "\u2581ab", "\u2581ab", "<0x21>"]
+
+
+def test_a_gguf_without_a_tokenizer_asks_for_one(cli):
+    assert cli("generate", mixed_file(), "Hello").refused("has none", "--tokenizer")
 
 
 @pytest.mark.parametrize(("number", "words"), [(7, ("q5_1", "q4_k")), (200, ("unknown type",))])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +76,7 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
     dtype: str | None = None  # that its matrices are converted to
     path: Path | None = None  # of its folder or its file
+    metadata: Callable[[str], Any] | None = None  # of a GGUF file: a key's value, or None
 
     def __post_init__(self) -> None:
         wanted = dict(self.sizes.shapes()) | (

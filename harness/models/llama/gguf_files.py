@@ -42,8 +42,12 @@ def _tensor(stored: Any) -> Tensor:
     return Tensor(shape, kind, values, (lambda rows: data[rows].view(np.uint8)) if kind in FORMATS else None)
 
 
+def _value(reader: Any, key: str, default: Any = None) -> Any:
+    return field.contents() if (field := reader.get_field(key)) else default
+
+
 def _setting(reader: Any, key: str, default: Any = None) -> Any:
-    value = field.contents() if (field := reader.get_field(key)) else default
+    value = _value(reader, key, default)
     if not isinstance(value, str if isinstance(default, str) else int | float):
         raise BadInput(f"it gives no single value for {key}")
     return value
@@ -75,7 +79,7 @@ def read(path: Path, dtype: str | None) -> Checkpoint:
     )
     if setting("llama.rope.dimension_count", sizes.head_size) != sizes.head_size:
         raise BadInput("it turns only a part of each head, which a plain Llama does not")
-    return Checkpoint(str(path), sizes, tensors, dtype, path)
+    return Checkpoint(str(path), sizes, tensors, dtype, path, functools.partial(_value, reader))
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Text to tokens and back, by the `transformers` package's tokenizers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from harness.errors import BadInput
 from harness.models.llama.checkpoint import Checkpoint
@@ -8,6 +9,27 @@ from harness.models.llama.extras import library, one_line
 from harness.models.llama.opening import folder_of
 
 INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+
+
+def _from_gguf(metadata: Callable[[str], Any]) -> Any:
+    """`from_pretrained` would do this too, but its own reader of GGUF needs PyTorch."""
+    converter = library("transformers.integrations.gguf")
+    keys = converter.GGUF_TOKENIZER_MAPPING["tokenizer"].items()
+    found = {name: value for key, name in keys if (value := metadata(f"tokenizer.{key}")) is not None}
+    if "tokens" not in found:
+        raise BadInput("it has none")
+    special = {
+        name: found["tokens"][found[f"{name}_id"]] for name in ("bos_token", "eos_token") if f"{name}_id" in found
+    }
+    adds_start = metadata("tokenizer.ggml.add_bos_token")
+    if adds_start is None:  # older files of Llama 2 and 3 leave it unsaid
+        adds_start = found["tokenizer_type"] == "llama" or found.get("pre_tokenizer_type") == "llama-bpe"
+    return library("transformers").PreTrainedTokenizerFast(
+        tokenizer_object=converter.convert_gguf_tokenizer("llama", found)[0],
+        chat_template=metadata("tokenizer.chat_template"),
+        add_bos_token=adds_start,
+        **special,
+    )
 
 
 class Tokenizer:
@@ -18,8 +40,8 @@ class Tokenizer:
         try:
             if name or (path and path.is_dir()):
                 self._own = load(folder_of(name) if name else path, trust_remote_code=False)
-            elif path:
-                self._own = load(path.parent, gguf_file=path.name, trust_remote_code=False)
+            elif checkpoint.metadata:
+                self._own = _from_gguf(checkpoint.metadata)
             else:
                 raise BadInput("it has none")
             if len(self._own) < min(self._words // 2, 100):
