@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from harness.arrays.layout import ceil_div
 from harness.errors import BadInput, Unavailable
 from harness.ops import interface_of, op_for
-from harness.ops.problem import Options, Problem
+from harness.ops.problem import Options, Problem, Shape
 from harness.planning.machine import stored_for
 from harness.rungs.expressions import Names, Scope, conditions, names_in
 from harness.rungs.rung import Rung
@@ -34,6 +36,9 @@ class Claims:
         known = {*names, *about_problem}
         self._conditions = [x for x in every if about_problem & (used := set(names_in(x))) and used <= known]
         self._known: dict[tuple[str, tuple[float, ...]], bool] = {}
+        # A suite repeats each shape with many options, so most searches for a cure have been made before.
+        self._cures: dict[tuple[str, Shape, tuple[float, ...]], Options] = {}
+        self._bent = functools.cache(self._bend)
 
     def _variables(self, problem: Problem) -> dict[str, float]:
         if self._rung.op_file:  # its layouts would run the op's own code, which may not take this problem
@@ -50,12 +55,12 @@ class Claims:
                 self._known[key] = bool(Scope(self._rung.path, used).number(condition))
         return self._known[key]
 
-    def _neighbours(self, problem: Problem, condition: str) -> Iterator[Problem]:
-        """With one option or one size changed, the smallest changes of a size first."""
+    def _changes(self, problem: Problem, condition: str) -> Iterator[Options]:
+        """Of one option or one size, the smallest changes of a size first."""
         for name, default in self._op.option_defaults.items():
             value = getattr(problem, name)
             if name not in self._rung.header.only and (isinstance(value, bool) or value != default):
-                yield _with(problem, {name: not value if isinstance(value, bool) else default})
+                yield {name: not value if isinstance(value, bool) else default}
         known = {**self._names, **self._variables(problem)}
         given = [*map(int, re.findall(r"\b\d+\b", condition)), *(int(known[name]) for name in names_in(condition))]
         units = [each for each in {*given, *(a * b for a in given for b in given), *USUAL_UNITS} if each > 0]
@@ -68,18 +73,27 @@ class Claims:
             for size in (ceil_div(max(old, 1), unit) * unit, old + 1, unit - 1, unit, unit + 1)
         }
         for *_, axis, size in sorted(changes):
-            yield dataclasses.replace(problem, shape=(*problem.shape[:axis], size, *problem.shape[axis + 1 :]))
+            yield {"shape": (*problem.shape[:axis], size, *problem.shape[axis + 1 :])}
 
-    def _bent(self, problem: Problem) -> Problem | None:
+    def _cured(self, problem: Problem, condition: str, variables: Names, most_work: int) -> Problem | None:
+        key = condition, problem.shape, tuple(variables.get(name, 0) for name in names_in(condition))
+        earlier = [self._cures[key]] if key in self._cures else []
+        for change in itertools.chain(earlier, self._changes(problem, condition)):
+            near = _with(problem, change)
+            is_small = near.work <= most_work and max(near.shape) <= MOST_SIZE
+            if is_small and self._holds(condition, self._variables(near)):
+                self._cures.setdefault(key, change)
+                return near
+        return None
+
+    def _bend(self, problem: Problem) -> Problem | None:
         most_work = max(MOST_GROWTH * problem.work, SMALL_WORK) if self._conditions else 0
         for _ in range(MOST_CHANGES):
             variables = self._variables(problem) if self._conditions else {}
             broken = next((each for each in self._conditions if not self._holds(each, variables)), None)
             if broken is None:
                 return problem
-            near = (x for x in self._neighbours(problem, broken) if x.work <= most_work and max(x.shape) <= MOST_SIZE)
-            cures = (x for x in near if self._holds(broken, self._variables(x)))
-            if (cure := next(cures, None)) is None:
+            if (cure := self._cured(problem, broken, variables, most_work)) is None:
                 return None
             problem = cure
         return None

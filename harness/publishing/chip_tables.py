@@ -20,7 +20,7 @@ def summary(surveys: Sequence[Survey]) -> Table:
             f"{sum(each.uses_matrix_units for each in suitable)} of {len(suitable)}" if suitable else "has none",
         )
 
-    columns = ("`--chip`", "chip", "gemm's types", "subgroups", "no spills", "on matrix units")
+    columns = ("name", "chip", "gemm's types", "subgroups", "no spills", "on matrix units")
     return Table(columns, list(map(line, surveys)), 4)
 
 

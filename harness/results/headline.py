@@ -29,7 +29,8 @@ def _lines(run: Sequence[Row]) -> Iterator[tuple[str, ...]]:
             speed_text = f"{rate(row.extras[RATE])} tokens/s"
             yield f"the model {row.options['model']}, {work}", row.dtype, speed_text, *_shares([row], run)
     elif all(row.picked for row in ours):
-        yield f"{len(ours)} unseen shapes, geometric mean", run[0].dtype, "", *_shares(ours, run)
+        shapes = "unseen shapes" if run[0].label.startswith("unseen") else "shapes"
+        yield f"{len(ours)} {shapes}, geometric mean", run[0].dtype, "", *_shares(ours, run)
     else:
         row = max(ours, key=speed)
         yield row.problem, row.dtype, f"{rate(speed(row))} {unit_of(row)}", *_shares([row], run)

@@ -99,7 +99,7 @@ def test_a_missing_feature_is_named():
 
 def test_a_glslc_too_old_for_one_rung_skips_that_rung_alone():
     own_copy("tiled", old="#extension", new="#extension GL_EXT_from_the_future : require\n#extension")
-    as_shipped = dataclasses.replace(catalog.find("mine.comp"), step=3)
+    as_shipped = dataclasses.replace(catalog.find("mine.comp"), is_shipped=True)
     assert "GL_EXT_from_the_future" in catalog.why_unavailable(as_shipped, MACHINE)
 
 

@@ -104,7 +104,7 @@ def test_each_shipped_shader_is_right_on_the_model_gpu(rung):
     """At a GPU's tile sizes, and in types that the software driver lacks."""
     shape, options = PROBLEMS.get(rung.op, (op_named(rung.op).shape_of_size(5), {}))
     for precision in rung.types:
-        assert is_right(rung, catalog.problem_for(rung, shape, precision, options), 32)
+        assert is_right(rung, catalog.problem_for(rung, shape, precision, {**options, **rung.header.only}), 32)
 
 
 @pytest.mark.parametrize("name", ["gemv", "coopmat", "packed", "attention/flash_coopmat", "attention/decode"])
