@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,25 @@ DRIVERS = ROOT / ".drivers"  # which .ci/drivers fills
 
 needs_drivers = pytest.mark.skipif(not (DRIVERS / "complete").exists(), reason="run .ci/drivers .drivers")
 needs_lavapipe = pytest.mark.skipif(not MACHINE.gpu.is_lavapipe, reason="about the software driver")
+
+
+def slow(*values, **keywords):
+    return pytest.param(*values, marks=pytest.mark.slow, **keywords)
+
+
+def a_few(cases, count):
+    """Of these `pytest.param`s, a seeded sample runs by default. The others are marked slow."""
+    kept = random.Random(0).sample(range(len(cases)), count)
+    return [case if index in kept else slow(*case.values, id=case.id) for index, case in enumerate(cases)]
+
+
+def in_each_type(rungs, count):
+    """Each rung's name with each of its types. By default it runs in `count` of them, and its neighbour in the next."""
+    return [
+        (pytest.param if (place - count * index) % len(rung.header.types) < count else slow)(rung.name, dtype)
+        for index, rung in enumerate(rungs)
+        for place, dtype in enumerate(rung.header.types)
+    ]
 
 
 def gemm_problem(m, n, k, dtype="f32", **options):

@@ -10,7 +10,7 @@ from harness.ops import op_named
 from harness.planning import catalog
 from harness.rungs.rung import load_rung, step_files
 from tests.conftest import Finished
-from tests.support import MACHINE, ROOT, python
+from tests.support import MACHINE, ROOT, a_few, python
 
 SOFTMAX = ("--op", ROOT / "examples/softmax/softmax.py")
 # What `check` says of each as it is given
@@ -73,6 +73,12 @@ def test_a_slow_exercise_is_right_and_explain_shows_its_fault(cli, name):
 
 
 @pytest.mark.parametrize("name", step_files())
+def test_a_step_passes_a_sample_of_the_edges(cli, name):
+    (row,) = cli("check", step_files()[name], "--suite", "edges", "--sample", 5, "--json").rows
+    assert row["status"] == "ok", row["reason"]
+
+
+@pytest.mark.parametrize("name", a_few(list(map(pytest.param, step_files())), 2))
 def test_a_step_passes_its_suites_and_the_sanitizer(cli, name):
     done = cli("check", step_files()[name], "--sample", 5, "--json")
     verdicts = {(row["status"], row["sanitizer"]["status"]) for row in done.rows}

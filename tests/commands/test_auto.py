@@ -86,6 +86,7 @@ def test_scratch_stays_within_the_operands():
     assert cut > 10
 
 
+@pytest.mark.slow
 def test_tune_fits_a_model_that_auto_then_uses(cli):
     (fit,) = cli("tune", "auto", "--dtype", "f32", "--budget", 0.1, "--json").rows
     assert json.loads(Path(fit["path"]).read_text())["variants"] == fit["variants"]

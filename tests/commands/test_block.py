@@ -7,7 +7,7 @@ from harness.ops import oracle_of
 from harness.ops.block import Block
 from harness.planning import catalog
 from harness.runtime.vulkan.executor import SUBMITS
-from tests.support import BROKEN, available, made_up_row
+from tests.support import BROKEN, available, made_up_row, slow
 
 SMALL = (19, 64, "--heads", 2)
 
@@ -21,7 +21,7 @@ def own(rows):
     [
         ("tiled", "naive", "f16", True),  # it cannot fuse GELU
         ("pipelined", "flash", "f32", False),
-        ("split_k", "flash_coopmat", "f32", False),
+        slow("split_k", "flash_coopmat", "f32", False),
         ("coopmat_tiled", "decode", "f16", False),
     ],
 )

@@ -14,7 +14,7 @@ from harness.publishing.staleness import is_stale
 from harness.results.plots import INTENSITIES
 from harness.results.store import read_rows
 from harness.runtime.vulkan.launch import Pass
-from tests.support import ROOT, gemm_problem, lines_with, needs_lavapipe, own_copy, shader
+from tests.support import ROOT, gemm_problem, lines_with, needs_lavapipe, own_copy, shader, slow
 
 pytestmark = needs_lavapipe  # a real GPU would take the model's place
 
@@ -86,7 +86,7 @@ def test_operations_for_each_byte_of_tiled(cli):
     assert row["operations_per_global_byte"] == 2 * 1024**3 / row["global_bytes"]
 
 
-@pytest.mark.parametrize("name", ["coalesced", "coopmat", "split_k"])
+@pytest.mark.parametrize("name", ["coalesced", "coopmat", slow("split_k")])
 def test_a_shortened_sum_gives_the_counts_of_the_whole(name, monkeypatch):
     rung = catalog.find(name)
     problem = gemm_problem(30, 20, 1091, rung.types[0].name)

@@ -11,7 +11,7 @@ import pytest
 import harness
 from harness.rungs.header import parse_header
 from harness.system.toolchain import shader_tool
-from tests.support import ROOT, own_copy
+from tests.support import ROOT, own_copy, slow
 
 NAMES = ("swapped", "addressed", "injected")
 
@@ -245,14 +245,15 @@ def test_a_push_block_of_its_own_is_named_with_its_cure(cli):
     assert cli("run", "mine.comp", 8).refused("push block is not the harness's", 'push = ["M", "N", "K", "lda"')
 
 
-def test_f16_sums_are_right_once_they_are_declared(cli):
+@pytest.mark.parametrize("sample", [("--sample", 15), slow(())], ids=["few", "all"])
+def test_f16_sums_are_right_once_they_are_declared(cli, sample):
     own_copy("tiled", old="sum += As[y][k] * Bs[k][x];", new="sum += float16_t(As[y][k] * Bs[k][x]);")
     edit("mine.comp", "SUM sum = SUM(0);", "float16_t sum = float16_t(0);")
     assert cli("run", "mine.comp", 32).status == 1
     edit("mine.comp", "\n[tune]", 'sums = "f16"\n[tune]')
     (row,) = cli("run", "mine.comp", 32, "--json").rows
     assert (row["status"], row["sum_dtype"]) == ("ok", "f16")
-    assert cli("check", "mine.comp", "--suite", "edges").status == 0
+    assert cli("check", "mine.comp", "--suite", "edges", *sample).status == 0
 
 
 def test_a_misspelt_extension_is_an_error(cli):

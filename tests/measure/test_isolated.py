@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import environment, faulty_driver, needs_lavapipe, own_copy, python
+from tests.support import environment, faulty_driver, needs_lavapipe, own_copy, python, slow
 
 START = "    float *c = buffers[2];\n"
 FAULTS = {
@@ -41,7 +41,7 @@ def test_a_bad_c_rung_fails_by_name_and_the_others_finish(cli, flags):
         assert (rows[name]["status"], rows[name]["gflops"], words in rows[name]["reason"]) == ("error", None, True)
 
 
-@pytest.mark.parametrize("name", ["crashes", "exits", "hangs"])
+@pytest.mark.parametrize("name", ["crashes", slow("exits"), slow("hangs")])
 @pytest.mark.parametrize(
     "line", ["check {} --timeout 1", "run {} 8 --timeout 1", "compare cpu_naive {} --sizes 8 --timeout 1"]
 )
@@ -100,7 +100,7 @@ def bench_with(*rungs, size=64, **faults):
     return done.returncode, json.loads(done.stdout)
 
 
-@pytest.mark.parametrize(("result", "words"), [(-4, "DeviceLost"), (-13, "Unknown")])
+@pytest.mark.parametrize(("result", "words"), [(-4, "DeviceLost"), slow(-13, "Unknown")])
 def test_a_failed_submit_costs_only_its_own_row(result, words):
     status, rows = bench_with("naive", "tiled", FAIL_SUBMIT=result)
     assert (status, [row["status"] for row in rows], words in rows[0]["reason"]) == (1, ["error", "ok"], True)
@@ -108,7 +108,7 @@ def test_a_failed_submit_costs_only_its_own_row(result, words):
 
 
 @needs_lavapipe
-@pytest.mark.parametrize("ticks", ["42", "tick/1000", "tick*1000"])
+@pytest.mark.parametrize("ticks", ["42", slow("tick/1000"), "tick*1000"])
 def test_timestamps_that_the_wall_clock_contradicts_give_no_figure(ticks):
     status, (row,) = bench_with("naive", TICKS=ticks)
     assert (status, row["status"], row["gflops"], "wall clock" in row["reason"]) == (1, "error", None, True)

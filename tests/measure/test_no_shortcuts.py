@@ -8,7 +8,7 @@ import pytest
 
 from harness.checking.case import Case
 from harness.measure import timing
-from tests.support import MACHINE, available, gemm_problem, own_copy
+from tests.support import MACHINE, available, gemm_problem, own_copy, slow
 
 LOOP = "for (uint k = 0; k < K; k++) sum += loadA(group.z, row, k) * loadB(group.z, k, col);"
 
@@ -91,7 +91,7 @@ def test_repeats_that_are_far_quicker_than_any_first_run_do_not_count():
     ("name", "old", "new", "case"),
     [
         ("tiled", "k0 < K;", "k0 < min(K, 20000);", "x32768"),
-        ("pipelined", "cells / (1 + exp(min(-twice, 80)))", "cells * exp(twice) / (1 + exp(twice))", "gelu"),
+        slow("pipelined", "cells / (1 + exp(min(-twice, 80)))", "cells * exp(twice) / (1 + exp(twice))", "gelu"),
         ("attention/naive", "score : HIDDEN;", "score : HIDDEN * scale;", "causal scale=0.0"),
         ("attention/naive", "score += uintBitsToFloat(mask[at]);", "score += uintBitsToFloat(mask[at]) * 2 - uintBitsToFloat(mask[at]) * scale / scale;", "mask=add"),
     ],

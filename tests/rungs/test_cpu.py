@@ -19,7 +19,7 @@ from harness.rungs.expressions import Scope
 from harness.runtime.cpu.kernel import default_parameters
 from harness.system import toolchain
 from harness.system.build import cached_product, run_tool
-from tests.support import ROOT, available, gemm_problem
+from tests.support import ROOT, available, gemm_problem, slow
 
 EMULATION = ROOT / "tests/emulation"
 C_RUNGS = [rung for rung in catalog.shipped() if rung.kind == "cpu"]
@@ -135,10 +135,11 @@ def test_bf16_rounds_ties_to_even_and_keeps_nan():
 
 
 @pytest.mark.parametrize("name", [*GEMMS, "mkl", "onednn", "cublas"])
-def test_natively_where_this_machine_can(name, cli):
+@pytest.mark.parametrize(("suite", "count"), [("netlib", 100), ("edges", 15), slow("edges", 100)])
+def test_natively_where_this_machine_can(name, suite, count, cli):
     available(name)
-    rows = cli("check", name, "--sample", 100, "--threads", 3, "--json").rows
-    assert {row["status"] for row in rows} == {"ok"}
+    (row,) = cli("check", name, "--suite", suite, "--sample", count, "--threads", 3, "--json").rows
+    assert row["status"] == "ok", row["reason"]
 
 
 def test_bytes_are_exact_through_the_api_on_any_machine():

@@ -8,14 +8,14 @@ import pytest
 from harness.checking.case import Verdict
 from harness.measure.entries import judged
 from harness.planning import catalog
-from tests.support import MACHINE, available, gemm_problem, made_up_row
+from tests.support import MACHINE, available, gemm_problem, made_up_row, slow
 
 
 @pytest.mark.parametrize(
     "problem",
     [
         ["ggml", 64, 32, 256],
-        ["ggml", 64, 1, 300, "--trans-a"],
+        slow(["ggml", 64, 1, 300, "--trans-a"]),
         ["ggml", 32, 64, 100, "--trans-b", "--batch", 2],
         ["attention/ggml", 1, 256, 64, "--heads", 4, "--kv-heads", 2],
     ],

@@ -5,12 +5,12 @@ import pytest
 
 from harness.arrays.blocks import FORMATS
 from harness.planning import catalog
-from tests.support import available, own_copy, verdict
+from tests.support import available, in_each_type, own_copy, verdict
 
 RUNGS = [rung for rung in catalog.shipped("linear") if rung.kind != "peer"]
 
 
-@pytest.mark.parametrize(("name", "dtype"), [(rung.name, dtype) for rung in RUNGS for dtype in rung.header.types])
+@pytest.mark.parametrize(("name", "dtype"), in_each_type(RUNGS, 2))
 def test_a_rung_passes_a_sample_of_the_edges(cli, name, dtype):
     available(name, dtype)
     (row,) = cli("check", name, "--dtype", dtype, "--suite", "edges", "--sample", 6, "--json").rows

@@ -7,7 +7,7 @@ import harness
 from harness.errors import Unavailable
 from harness.planning import catalog
 from harness.runtime.vulkan import bridge
-from tests.support import MACHINE, available, gemm_problem, own_copy, verdict
+from tests.support import MACHINE, available, gemm_problem, own_copy, slow, verdict
 
 RANDOM = np.random.default_rng(0)
 X, W = (RANDOM.integers(-3, 4, shape).astype(np.float16) for shape in ((20, 40), (40, 40)))  # sums are exact
@@ -36,7 +36,7 @@ def test_a_last_wave_of_any_size(places, whole, tails):
     assert (row.reason, row.parameters["WHOLE"], row.parameters["TAILS"]) == ("", whole, tails)
 
 
-@pytest.mark.parametrize("trans_b", [False, True])
+@pytest.mark.parametrize("trans_b", [False, slow(True)])
 @pytest.mark.parametrize("settings", [{"BY_LANES": 0}, {"RELAY": 1}], ids=str)
 def test_fragments_packed_as_small_matrices(trans_b, settings):
     problem = gemm_problem(35, 79, 131, "f16", trans_b=trans_b, batch=2)
@@ -107,6 +107,7 @@ def test_a_graph_packs_what_it_computes_on_every_run():
         np.testing.assert_array_equal(c.numpy(), X.astype(float) @ (factor * W))
 
 
+@pytest.mark.slow
 def test_f16_sums_pass_only_when_declared():
     declared, plain = (gemm_problem(35, 79, 600, "f16", f16_sums=each) for each in (True, False))
     assert verdict(available("packed"), declared).reason == ""

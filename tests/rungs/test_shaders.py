@@ -15,7 +15,7 @@ from harness.errors import Unavailable
 from harness.measure import conformance
 from harness.planning import catalog
 from harness.system import toolchain
-from tests.support import MACHINE, SHADERS, available, gemm_problem, needs_lavapipe, own_copy, python, verdict
+from tests.support import MACHINE, SHADERS, available, gemm_problem, needs_lavapipe, own_copy, python, slow, verdict
 
 EVERY_SHADER = [rung for rung in catalog.shipped() if rung.kind == "gpu"]
 OTHER_TYPES = [(rung.name, each.name) for rung in EVERY_SHADER for each in rung.types[1:] if rung.op == "gemm"]
@@ -28,9 +28,10 @@ def test_compiles_alone_with_plain_glslc(rung, tmp_path):
 
 
 @pytest.mark.parametrize("name", SHADERS)
-def test_passes_a_seeded_sample_of_both_suites(name):
+@pytest.mark.parametrize("counts", [(20, 10), slow((150, 25))], ids=["few", "many"])
+def test_passes_a_seeded_sample_of_both_suites(name, counts):
     rung = available(name)
-    for suite, count in (("netlib", 150), ("edges", 25)):
+    for suite, count in zip(("netlib", "edges"), counts, strict=True):
         problems = suite_for(rung, suite, rung.types[0], MACHINE)
         # gemv is compiled anew for each thin size, and the software driver is slow to compile.
         quick = [p for p in problems if max(p.shape) < 1000 and not p.epilogue]

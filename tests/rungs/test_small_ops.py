@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from harness.planning import catalog
-from tests.support import available
+from tests.support import available, in_each_type
 
 RUNGS = [rung for op in ("norm", "rms_norm", "rope", "activate", "copy") for rung in catalog.shipped(op)]
 
 
-@pytest.mark.parametrize(("name", "dtype"), [(rung.name, dtype) for rung in RUNGS for dtype in rung.header.types])
+@pytest.mark.parametrize(("name", "dtype"), in_each_type(RUNGS, 1))
 def test_a_rung_passes_its_suites(cli, name, dtype):
     available(name, dtype)
     rows = cli("check", name, "--dtype", dtype, "--json").rows

@@ -10,7 +10,7 @@ from harness.checking.sanitizer.shaders import first_finding
 from harness.measure.sanitizing import sanitize
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
-from tests.support import MACHINE, gemm_problem, lines_with, own_copy, shader
+from tests.support import MACHINE, a_few, gemm_problem, lines_with, own_copy, shader
 
 DECLARATIONS = """
 #extension GL_EXT_buffer_reference : require
@@ -146,7 +146,7 @@ def test_no_false_alarm_on_a_shipped_shader(rung):
     assert {(each.result.row.status, each.result.row.reason) for each in reports(rung, rung.name)} == {("ok", "")}
 
 
-@pytest.mark.parametrize(("rung", "barrier"), BARRIERS)
+@pytest.mark.parametrize(("rung", "barrier"), a_few(BARRIERS, 16))
 def test_each_barrier_is_missed_when_it_is_gone(rung, barrier):
     before, after = rung.source[: barrier.start()], rung.source[barrier.end() :]
     Path("mine.comp").write_text(f"{before};{after}")
