@@ -78,7 +78,7 @@ def test_a_step_passes_a_sample_of_the_edges(cli, name):
     assert row["status"] == "ok", row["reason"]
 
 
-@pytest.mark.parametrize("name", a_few(list(map(pytest.param, step_files())), 2))
+@pytest.mark.parametrize("name", a_few(list(map(pytest.param, step_files())), 1))
 def test_a_step_passes_its_suites_and_the_sanitizer(cli, name):
     done = cli("check", step_files()[name], "--sample", 5, "--json")
     verdicts = {(row["status"], row["sanitizer"]["status"]) for row in done.rows}

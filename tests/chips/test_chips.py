@@ -9,7 +9,7 @@ import zstandard
 
 from harness.explaining.machine_code import programs_in
 from harness.system import mesa
-from tests.support import DRIVERS, needs_drivers, own_copy, python
+from tests.support import DRIVERS, needs_drivers, own_copy, python, slow
 
 PACKAGED = [name for name, chip in mesa.CHIPS.items() if chip.shim != "intel"]
 
@@ -64,11 +64,18 @@ def test_code_is_found_among_the_other_bytes_of_nvidias_cache():
 
 
 @needs_drivers
-@pytest.mark.parametrize("op", ["gemm", "attention", "linear"])
-def test_a_sample_of_the_suites_passes_on_swiftshader(op):
+@pytest.mark.parametrize(
+    ("op", "rungs"),
+    [
+        ("gemm", "naive tiled subgroup_shuffle gemv"),
+        slow("gemm", "vectorized pipelined"),
+        ("attention", "tiled flash decode"),
+        ("linear", "naive"),
+    ],
+)
+def test_a_sample_of_the_suites_passes_on_swiftshader(op, rungs):
     driver = str(DRIVERS / "swiftshader/vk_swiftshader_icd.json")
     arguments = ("--op", op, "--suite", "edges", "--sample", 3, "--json")
-    rungs = {"gemm": "naive tiled vectorized subgroup_shuffle pipelined gemv", "attention": "tiled flash decode"}
-    done = python("-m", "harness.check", *rungs.get(op, "naive").split(), *arguments, VK_DRIVER_FILES=driver)
+    done = python("-m", "harness.check", *rungs.split(), *arguments, VK_DRIVER_FILES=driver)
     rows = json.loads(done.stdout)
     assert {(row["device"].split()[0], row["status"]) for row in rows} == {("SwiftShader", "ok")}, rows

@@ -93,6 +93,7 @@ def test_tune_fits_a_model_that_auto_then_uses(cli):
     assert auto_row(cli, 32)["picked"] in {each["rung"] for each in fit["variants"]}
 
 
+@pytest.mark.slow
 def test_every_rung_with_variants_is_admitted_and_keeps_nothing_of_the_shape_that_it_was_checked_on():
     sampler = Sampler(MACHINE, PRECISIONS["f32"], timeout=300)
     sampler.admit_variants(lambda settings, reason: pytest.fail(reason))

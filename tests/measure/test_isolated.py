@@ -108,7 +108,7 @@ def test_a_failed_submit_costs_only_its_own_row(result, words):
 
 
 @needs_lavapipe
-@pytest.mark.parametrize("ticks", ["42", slow("tick/1000"), "tick*1000"])
+@pytest.mark.parametrize("ticks", [slow("42"), slow("tick/1000"), "tick*1000"])
 def test_timestamps_that_the_wall_clock_contradicts_give_no_figure(ticks):
     status, (row,) = bench_with("naive", TICKS=ticks)
     assert (status, row["status"], row["gflops"], "wall clock" in row["reason"]) == (1, "error", None, True)

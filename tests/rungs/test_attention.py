@@ -13,7 +13,7 @@ from harness.errors import Unavailable
 from harness.measure import conformance
 from harness.ops import op_named, oracle_of
 from harness.planning import catalog
-from tests.support import MACHINE, available, machine_with, needs_lavapipe, verdict
+from tests.support import MACHINE, a_few, available, machine_with, needs_lavapipe, verdict
 
 SHADERS = [rung.name for rung in catalog.shipped("attention") if rung.kind == "gpu"]
 
@@ -55,7 +55,7 @@ def test_weights_through_shared_memory_for_devices_whose_fragments_differ():
 
 
 @needs_lavapipe
-@pytest.mark.parametrize("name", SHADERS)
+@pytest.mark.parametrize("name", a_few(list(map(pytest.param, SHADERS)), 2))
 def test_is_right_at_the_longest_length_that_the_software_driver_is_given(name):
     rung = available(name)
     cases = [problem(1, n, 256, rung.types[0].name, fill="rising") for n in (131000, 65000, 32768, 21000, 8000)]

@@ -22,7 +22,7 @@ def test_any_number_of_slices(name, slices):
     assert (row.reason, row.parameters["SLICES"]) == ("", slices)
 
 
-@pytest.mark.parametrize("name", ["split_k", "coopmat_split", "packed"])
+@pytest.mark.parametrize("name", ["split_k", "coopmat_split", slow("packed")])
 def test_the_epilogue_comes_once_after_all_the_terms(name):
     rung = available(name)
     problem = gemm_problem(35, 21, 999, rung.types[0].name, beta=1.3, bias=True, activation="gelu")

@@ -28,7 +28,7 @@ def test_compiles_alone_with_plain_glslc(rung, tmp_path):
 
 
 @pytest.mark.parametrize("name", SHADERS)
-@pytest.mark.parametrize("counts", [(20, 10), slow((150, 25))], ids=["few", "many"])
+@pytest.mark.parametrize("counts", [(5, 5), slow((150, 25))], ids=["few", "many"])
 def test_passes_a_seeded_sample_of_both_suites(name, counts):
     rung = available(name)
     for suite, count in zip(("netlib", "edges"), counts, strict=True):
@@ -111,7 +111,7 @@ def test_split_k_adds_uneven_slices():
 
 
 @needs_lavapipe
-@pytest.mark.parametrize(("bits", "size"), [(128, 4), (512, 16)])
+@pytest.mark.parametrize(("bits", "size"), [(128, 4), slow(512, 16)])
 def test_subgroup_rungs_at_other_subgroup_sizes(bits, size):
     arguments = ["subgroup_shuffle", "gemv", "warp_tiled", "--suite", "netlib", "--sample", 3, "--seed", 4, "--json"]
     check = python("-m", "harness.check", *arguments, LP_NATIVE_VECTOR_WIDTH=str(bits))

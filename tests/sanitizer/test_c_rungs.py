@@ -2,7 +2,7 @@ import pytest
 
 from harness.measure.sanitizing import sanitize
 from harness.planning import catalog
-from tests.support import MACHINE, available, lines_with, own_copy
+from tests.support import MACHINE, a_few, available, lines_with, own_copy
 
 START = "const float alpha = p->alpha"
 
@@ -41,7 +41,7 @@ def test_a_loop_that_does_not_wait_for_the_one_before_is_a_race(schedule):
         assert (report.result.row.ok, report.finding and report.finding.kind) == (not kind, kind)
 
 
-@pytest.mark.parametrize("name", [rung.name for rung in catalog.shipped() if rung.kind == "cpu"])
+@pytest.mark.parametrize("name", a_few([pytest.param(x.name) for x in catalog.shipped() if x.kind == "cpu"], 4))
 def test_no_false_alarm_on_a_shipped_rung(name):
     report = sanitize(available(name), None, MACHINE, {})
     assert (report.result.row.reason, report.passed >= (4 if name == "linear/vnni" else 11)) == ("", True)

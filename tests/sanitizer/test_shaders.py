@@ -10,7 +10,7 @@ from harness.checking.sanitizer.shaders import first_finding
 from harness.measure.sanitizing import sanitize
 from harness.planning import catalog
 from harness.planning.model_gpu import Described
-from tests.support import MACHINE, a_few, gemm_problem, lines_with, own_copy, shader
+from tests.support import MACHINE, a_few, gemm_problem, lines_with, own_copy, shader, slow
 
 DECLARATIONS = """
 #extension GL_EXT_buffer_reference : require
@@ -137,13 +137,15 @@ BARRIERS = [
 ]
 
 
-def reports(rung, name):
-    return (sanitize(rung, dtype, MACHINE, settings) for dtype, settings in [*OTHER_PATHS.get(name, ()), (None, {})])
+def reports(rung, name, machine=MACHINE):
+    return (sanitize(rung, dtype, machine, settings) for dtype, settings in [*OTHER_PATHS.get(name, ()), (None, {})])
 
 
 @pytest.mark.parametrize("rung", SHADERS, ids=lambda rung: rung.name)
-def test_no_false_alarm_on_a_shipped_shader(rung):
-    assert {(each.result.row.status, each.result.row.reason) for each in reports(rung, rung.name)} == {("ok", "")}
+@pytest.mark.parametrize("machine", [Described(), slow(MACHINE)], ids=["model GPU", "this device"])
+def test_no_false_alarm_on_a_shipped_shader(rung, machine):
+    rows = [each.result.row for each in reports(rung, rung.name, machine)]
+    assert {(row.status, row.reason) for row in rows} == {("ok", "")}
 
 
 @pytest.mark.parametrize(("rung", "barrier"), a_few(BARRIERS, 16))
