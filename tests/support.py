@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.arrays.precision import PRECISIONS
+from harness.checking.suites import sampled
 from harness.measure.entries import Entry, planned_row
 from harness.measure.isolated import verified
 from harness.ops import op_named
@@ -38,14 +38,14 @@ def slow(*values, **keywords):
 
 def a_few(cases, count):
     """Of these `pytest.param`s, a seeded sample runs by default. The others are marked slow."""
-    kept = random.Random(0).sample(range(len(cases)), count)
+    kept = sampled(range(len(cases)), count, seed=0)
     return [case if index in kept else slow(*case.values, id=case.id) for index, case in enumerate(cases)]
 
 
-def in_each_type(rungs, count):
-    """Each rung's name with each of its types. By default it runs in `count` of them, and its neighbour in the next."""
+def in_each_type(rungs):
+    """Each rung's name with each of its types. By default it runs in one of them, and its neighbour in the next."""
     return [
-        (pytest.param if (place - count * index) % len(rung.header.types) < count else slow)(rung.name, dtype)
+        (pytest.param if place == index % len(rung.header.types) else slow)(rung.name, dtype)
         for index, rung in enumerate(rungs)
         for place, dtype in enumerate(rung.header.types)
     ]

@@ -10,7 +10,7 @@ from tests.support import available, in_each_type, own_copy, verdict
 RUNGS = [rung for rung in catalog.shipped("linear") if rung.kind != "peer"]
 
 
-@pytest.mark.parametrize(("name", "dtype"), in_each_type(RUNGS, 1))
+@pytest.mark.parametrize(("name", "dtype"), in_each_type(RUNGS))
 def test_a_rung_passes_a_sample_of_the_edges(cli, name, dtype):
     available(name, dtype)
     (row,) = cli("check", name, "--dtype", dtype, "--suite", "edges", "--sample", 6, "--json").rows

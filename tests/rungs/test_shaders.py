@@ -35,7 +35,7 @@ def test_passes_a_seeded_sample_of_both_suites(name, counts):
         problems = suite_for(rung, suite, rung.types[0], MACHINE)
         # gemv is compiled anew for each thin size, and the software driver is slow to compile.
         quick = [p for p in problems if max(p.shape) < 1000 and not p.epilogue]
-        count = count // 5 if name == "gemv" else count
+        count = max(5, count // 5) if name == "gemv" else count
         report = conformance.check(rung, sampled(quick, count, seed=0), suite, MACHINE, {})
         assert (report.result.row.reason, report.passed) == ("", count)
 

@@ -10,7 +10,7 @@ from tests.support import available, in_each_type
 RUNGS = [rung for op in ("norm", "rms_norm", "rope", "activate", "copy") for rung in catalog.shipped(op)]
 
 
-@pytest.mark.parametrize(("name", "dtype"), in_each_type(RUNGS, 1))
+@pytest.mark.parametrize(("name", "dtype"), in_each_type(RUNGS))
 def test_a_rung_passes_its_suites(cli, name, dtype):
     available(name, dtype)
     rows = cli("check", name, "--dtype", dtype, "--json").rows
