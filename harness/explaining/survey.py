@@ -40,6 +40,7 @@ LINEARS: list[tuple[Shape, Options, bool]] = [
     ((1, 8192, 4096), {"norm": True, "gate_weights": True}, False),
     ((4, 4096, 8192), {}, True),
     ((32, 4096, 4096), {}, True),
+    ((128, 8192, 4096), {"activations": "f16"}, True),
     ((512, 4096, 4096), {"activations": "f16"}, True),
 ]
 SURVEYED = {

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 from harness.arrays.blocks import FORMATS
+from harness.arrays.precision import PRECISIONS
+from harness.ops import op_named
 from harness.planning import catalog
-from tests.support import available, in_each_type, own_copy, verdict
+from harness.planning.choice import choose
+from harness.runtime.vulkan.info import MatrixShape
+from tests.support import MACHINE, available, in_each_type, machine_with, own_copy, slow, verdict
 
 RUNGS = [rung for rung in catalog.shipped("linear") if rung.kind != "peer"]
 
@@ -67,6 +71,36 @@ def test_the_fused_product_is_rejected_without_its_gate_its_epsilon_or_its_gains
 def test_one_token_rounds_only_to_f16_for_f16_weights():
     strict = catalog.find(own_copy("linear/one_token", "mine.comp", 'rounds = "int8"', 'rounds = "f16"'))
     assert verdict(strict, catalog.problem_for(strict, (1, 64, 515), strict.precision("f16"), {})).status == "ok"
+
+
+@pytest.mark.parametrize(("gated", "by_lanes"), [(True, 0), slow(False, 1)])
+def test_packed_adds_unequal_slices_of_a_last_wave_that_follows_whole_ones(gated, by_lanes):
+    rung, settings = available("linear/packed", "q8_0"), {"PLACES": 7, "BY_LANES": by_lanes}
+    options = {"gate_weights": gated, "residual": True}
+    tile = MACHINE.plan(rung, catalog.problem_for(rung, (1, 1, 32), rung.precision("q8_0"), options)).parameters
+    shape = (3 * tile["BM"] - 1, 3 * tile["ROWS"] // (1 + gated) - 1, 1568)
+    problem = catalog.problem_for(rung, shape, rung.precision("q8_0"), options)
+    planned = MACHINE.plan(rung, problem, settings).parameters
+    assert (planned["WHOLE"], planned["LAST"], planned["SLICES"]) == (7, 2, 3)
+    assert verdict(rung, problem, settings).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((1, 4096, 4096), "one_token"),
+        ((32, 4096, 4096), "fragments"),
+        ((320, 4096, 4096), "tiled"),
+        ((512, 2048, 2048), "tiled"),
+        ((512, 4096, 4096), "packed"),
+    ],
+)
+def test_auto_takes_larger_tiles_only_where_they_are_full_and_long(shape, expected):
+    problem = op_named("linear").create(shape, PRECISIONS["q4_0"], {})
+    sizes = dict.fromkeys(("subgroup_size", "min_subgroup_size", "max_subgroup_size"), 32)
+    shapes = (MatrixShape(16, 16, 16, "f16", "f16", "f32"),)
+    card = machine_with(name="Card", kind="discrete GPU", matrix_shapes=shapes, **sizes)
+    assert choose(problem, "auto", card)[0].name == f"linear/{expected}"
 
 
 def test_every_type_of_table_is_looked_up_right(cli):

@@ -1,0 +1,396 @@
+#version 460
+// `tiled` loads and unpacks each weight again for every 64 tokens. Here the two sides change places: X is packed in
+// fragment order and goes straight to the matrix units, while weights are unpacked into shared memory, once for 256
+// tokens. Such large tiles are few, so those of the last wave are cut into *slices* along K, which a third pass adds.
+/* toml
+op = "linear"
+summary = "For hundreds of tokens: X packed in fragment order, and weights unpacked into shared memory"
+parent = "linear/tiled"
+types = ["q4_0", "q8_0", "q4_k", "q6_k", "f16"]
+rounds = "f16"
+workgroup = ["THREADS"]
+tile = ["BM", "BN"]
+passes = "3 if SLICES > 1 else 2"
+grid = ["STAGES if PASS == 0 else WHOLE + LAST * SLICES if PASS == 1 else ceil_div(BM * BN // 4, THREADS)",
+        "ceil_div(M, BM) * BM // BAND if PASS == 0 else 1 if PASS == 1 else LAST", 1]
+scratch = "2 * ceil_div(M, BM) * BM * STAGES * BK + (4 * LAST * SLICES * BM * ROWS if SLICES > 1 else 0)"
+constraints = ["BM % WM == 0", "ROWS % WN == 0", "WM % CN == 0", "OUTPUTS % CM == 0", "CK % 8 == 0", "CM % 4 == 0",
+               "WM * WN <= 128 * SUBGROUP_SIZE", "ROWS * ACROSS % THREADS == 0", "THREADS % ACROSS == 0",
+               "BM % BAND == 0", "BAND % CN == 0", "BAND * WIDTH % THREADS == 0", "CN * PATCH % (4 * SUBGROUP_SIZE) == 0",
+               "AHEAD == 2 or AHEAD == 4", "PLACES > 0"]
+fallbacks = [{ BM = 128, ROWS = 64, WN = 64 }, { BM = 16, ROWS = 32, WM = 16, WN = 16, BAND = 16 },
+             { BM = 32, ROWS = 32, WM = 16, WN = 16, BAND = 32 }]
+leaner = [{ BM = 128, ROWS = 64, WN = 64 }]
+depth = "K // 8"
+# The tiles must be four fifths full, and long enough to pay for the further passes.
+auto = """(5 * M > 4 * ceil_div(M, 256) * 256 and min(N, K) >= 512 and M * N * K >= 1024 * 1024 * 4096
+           and CM >= 16 and not SOFTWARE)"""
+
+[constants]
+WIDE_X = "X_BYTES == 4"
+
+[pushed]
+STAGES = "max(1, ceil_div(K, 2 * BK)) * 2"
+LAST = "ceil_div(M, BM) * ceil_div(N, BN) % max(PLACES, 1)"
+WHOLE = "ceil_div(M, BM) * ceil_div(N, BN) - LAST"
+SLICES = "max(1, min(PLACES // LAST, K // 512)) if LAST else 1"
+
+[tune]
+BM = [128, 256]
+ROWS = [64, 128]
+WN = [64, 128]
+AHEAD = [2, 4]
+PLACES = [32, 48, 64, 80, 96, 108, 128, 132, 264]
+*/
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#ifndef SOURCE // the harness defines these for the types of X and Y, and DTYPE_q8_0 or the like for the weights
+#define SOURCE float
+#define SOURCE_QUAD vec4
+#define TARGET float
+#define TARGET_QUAD vec4
+#define DTYPE_q4_0
+#endif
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
+layout(constant_id = 2) const uint CM = 16; // the shape of one multiply, from the device: CM x CK by CK x CN
+layout(constant_id = 3) const uint CN = 16;
+layout(constant_id = 4) const uint CK = 16;
+layout(constant_id = 5) const bool WIDE_X = true;   // X is f32
+layout(constant_id = 6) const bool BY_LANES = true; // false leaves a packed fragment a small matrix on any device
+layout(constant_id = 7) const uint BM = 256;        // a workgroup takes BM tokens and ROWS rows,
+layout(constant_id = 8) const uint ROWS = 128;
+layout(constant_id = 9) const uint WM = 32;         // and a subgroup WM and WN of them
+layout(constant_id = 10) const uint WN = 128;
+layout(constant_id = 11) const uint PASS = 0;
+layout(constant_id = 12) const uint BAND = 64;    // tokens that one workgroup packs
+layout(constant_id = 13) const uint AHEAD = 2;    // steps of X on their way at once
+layout(constant_id = 14) const uint PLACES = 132; // workgroups that the GPU runs at once
+layout(constant_id = 20) const bool BIAS = false;
+layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 22) const bool RESIDUAL = false;
+layout(constant_id = 23) const bool GATE_WEIGHTS = false; // the second half of the rows are then the gate's
+const uint MATRICES = GATE_WEIGHTS ? 2 : 1, OUTPUTS = WN / MATRICES, BN = ROWS / MATRICES;
+const uint SUBGROUPS = (BM / WM) * (ROWS / WN), THREADS = SUBGROUPS * SUBGROUP_SIZE;
+
+layout(binding = 0) readonly buffer BufferX { uvec4 X[]; };
+layout(binding = 1) readonly buffer Halves { uint16_t halvesOfW[]; };
+layout(binding = 1) readonly buffer Words { uint W[]; };
+layout(binding = 1) readonly buffer Pairs { uvec2 pairsOfW[]; };
+layout(binding = 1) readonly buffer Quads { uvec4 quadsOfW[]; };
+layout(binding = 2) buffer BufferY { TARGET_QUAD Y[]; };
+layout(binding = 3) readonly buffer BufferBias { vec4 bias[]; };
+layout(binding = 4) readonly buffer BufferGate { vec4 gate[]; };
+layout(binding = 4) readonly buffer GateHalves { uint16_t halvesOfGate[]; }; // with GATE_WEIGHTS, a matrix like W
+layout(binding = 4) readonly buffer GateWords { uint wordsOfGate[]; };
+layout(binding = 4) readonly buffer GatePairs { uvec2 pairsOfGate[]; };
+layout(binding = 4) readonly buffer GateQuads { uvec4 quadsOfGate[]; };
+layout(binding = 6) writeonly buffer Writing { uvec4 toScratch[]; }; // packed X, and then the slices' sums
+layout(binding = 6) readonly buffer Reading { uvec4 scratch[]; };
+layout(push_constant) uniform Problem {
+    uvec3 firstGroup;                // where this dispatch starts, when a large grid is split
+    uint M, N, K;                    // M tokens of K terms, and N rows of weights
+    uint ldx, ldy, ldGate;           // elements from one token to the next
+    uint highAt, partsAt, scalesAt;  // the words of W at which its planes start, after that of the codes
+    float epsilon;                   // of the norm, for a rung that takes one
+    uint STAGES;                     // along K: an even number
+    uint LAST, WHOLE, SLICES;        // tiles in the last wave and before it, and the slices of each in the last
+};
+
+// A *piece* is 16 bytes of one row's codes, with the scales that go with them. docs/linear.md draws the planes.
+#if defined(DTYPE_f16)
+const uint TERMS = 8;
+#elif defined(DTYPE_q8_0)
+const uint TERMS = 16;
+#else
+const uint TERMS = 32;
+#endif
+struct Piece {
+    uvec4 codes;
+    uvec2 high;         // q6_k's two upper bits of each code
+    uint parts, scales; // a K-quant's two bytes for this piece; the block's one or two f16 scales
+};
+
+uint piecesInRow() { return (K + TERMS - 1) / TERMS; }
+uint halfWord(bool ofGate, uint plane, uint index) {
+    return uint(ofGate ? halvesOfGate[2 * plane + index] : halvesOfW[2 * plane + index]);
+}
+
+Piece loadPiece(bool ofGate, uint at) {
+    Piece piece = Piece(ofGate ? quadsOfGate[at] : quadsOfW[at], uvec2(0), 0, 0);
+#if defined(DTYPE_q4_0) || defined(DTYPE_q8_0)
+    piece.scales = halfWord(ofGate, scalesAt, at / (32 / TERMS));
+#elif defined(DTYPE_q4_k)
+    piece.parts = halfWord(ofGate, partsAt, at);
+    piece.scales = ofGate ? wordsOfGate[scalesAt + at / 8] : W[scalesAt + at / 8];
+#elif defined(DTYPE_q6_k)
+    piece.high = ofGate ? pairsOfGate[highAt / 2 + at] : pairsOfW[highAt / 2 + at];
+    piece.parts = halfWord(ofGate, partsAt, at);
+    piece.scales = halfWord(ofGate, scalesAt, at / 8);
+#endif
+    return piece;
+}
+
+// For q4_k, the piece's scale and what is added after it. Otherwise the scales of its first and last 16 terms.
+vec2 factors(Piece piece) {
+    vec2 scales = unpackHalf2x16(piece.scales);
+#if defined(DTYPE_q4_k)
+    return scales * vec2(piece.parts & 255, -float(piece.parts >> 8));
+#elif defined(DTYPE_q6_k)
+    return scales.x * vec2(bitfieldExtract(int(piece.parts), 0, 8), bitfieldExtract(int(piece.parts), 8, 8));
+#else
+    return scales.xx;
+#endif
+}
+
+// Terms 8 * chunk + 2 * i and the next. The f16 with the bits 0x6400 + c is 1024 + c, so a mask and a subtraction
+// convert two codes at once.
+uint pairOf(Piece piece, uint chunk, uint i) {
+    f16vec2 both = f16vec2(factors(piece)), scale = chunk < 2 ? both.xx : both.yy;
+#if defined(DTYPE_f16)
+    return piece.codes[i];
+#elif defined(DTYPE_q8_0)
+    uint bits = piece.codes[2 * chunk + i / 2] >> 8 * (i % 2) & 0x00ff00ff ^ 0x64806480;
+    precise f16vec2 codes = unpackFloat2x16(bits) - 1152.0hf;
+    return packFloat2x16(codes * scale);
+#elif defined(DTYPE_q6_k)
+    uint place = 8 * (i / 2) + 4 * (chunk % 2) + 2 * (i % 2), word = piece.high[chunk / 2];
+    uint high = (place < 4 ? word << 4 - place : word >> place - 4) & 0x00300030 | 0x64006400;
+    precise f16vec2 codes = unpackFloat2x16(piece.codes[chunk] >> 4 * i & 0x000f000f | high) - 1056.0hf;
+    return packFloat2x16(codes * scale);
+#else
+    // An upper nibble needs no shift: it counts 16 times, and the multiply-add takes that back.
+    f16vec2 raised = unpackFloat2x16(piece.codes[chunk] >> 8 * (i / 2) & 0x000f000f << 4 * (i % 2) | 0x64006400);
+    float16_t unit = i % 2 == 0 ? 1.0hf : 0.0625hf;
+#if defined(DTYPE_q4_0)
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit - 8.0hf));
+    return packFloat2x16(codes * scale);
+#else
+    precise f16vec2 codes = fma(raised, f16vec2(unit), f16vec2(-1024.0hf * unit));
+    return packFloat2x16(fma(codes, both.xx, both.yy));
+#endif
+#endif
+}
+
+// Terms 8 * chunk to 8 * chunk + 7 of a token, as four pairs of f16; zeros past any edge.
+uvec4 loadX(uint token, uint chunk) {
+    if (token >= M || 8 * chunk >= K) return uvec4(0);
+    if (!WIDE_X) return X[token * (ldx / 8) + chunk];
+    uint at = token * (ldx / 4) + 2 * chunk;
+    vec4 first = uintBitsToFloat(X[at]), last = TERMS > 8 || 8 * chunk + 4 < K ? uintBitsToFloat(X[at + 1]) : vec4(0);
+    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(last.xy), packHalf2x16(last.zw));
+}
+
+void store(uint token, uint row, vec4 sums, vec4 g) {
+    if (token >= M || row >= N) return;
+    uint quad = (token * ldy + row) / 4;
+    if (BIAS) sums += bias[row / 4];
+    if (GATE) g = gate[(token * ldGate + row) / 4];
+    if (GATE || GATE_WEIGHTS) sums *= g / (1 + exp(min(-g, 80))); // SiLU
+    if (RESIDUAL) sums += vec4(Y[quad]);
+    if (row + 4 <= N) Y[quad] = TARGET_QUAD(sums);
+    else [[unroll]] for (uint e = 0; e < 3; e++) if (row + e < N) Y[quad][e] = TARGET(sums[e]);
+}
+
+// The weights are A, and the tokens are B. So a column of the sums is one token's.
+#define FragmentA coopmat<float16_t, gl_ScopeSubgroup, CM, CK, gl_MatrixUseA>
+#define FragmentB coopmat<float16_t, gl_ScopeSubgroup, CK, CN, gl_MatrixUseB>
+#define FragmentC coopmat<float, gl_ScopeSubgroup, CM, CN, gl_MatrixUseAccumulator>
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+
+// A *stage* is four steps of CK terms, and a *chunk* is a uvec4 of 8 terms. In a stage a row has WIDTH chunks, which come
+// from ACROSS pieces. Each thread unpacks PIECES of them, into CHUNKS.
+const uint STEPS = 4, BK = STEPS * CK, WIDTH = BK / 8, ACROSS = BK / TERMS;
+const uint PIECES = ROWS * ACROSS / THREADS, CHUNKS = PIECES * TERMS / 8;
+
+// Packed X is [BM tokens][stage][step][fragment][chunk], so a workgroup reads one stream.
+const uint FRAGMENT = CN * CK / 8, PACKED_STEP = BM / CN * FRAGMENT, PACKED_STAGE = STEPS * PACKED_STEP;
+
+// Shared memory holds a band of X while packing. Then it holds two stages of weights, and at the end a patch of
+// PATCH outputs for each subgroup.
+const uint PITCH = WIDTH + 1, SIDE = ROWS * PITCH;
+const uint PATCH = OUTPUTS / CM % 2 == 0 ? 2 * CM : CM, PITCH_Y = MATRICES * PATCH / 4 + 1, PATCHES = SUBGROUPS * CN * PITCH_Y;
+shared uvec4 tiles[PASS == 0 ? BAND * PITCH : PASS == 2 ? 1 : 2 * SIDE > PATCHES ? 2 * SIDE : PATCHES];
+
+// As in gemm's `packed`: where a lane's share of a fragment is one chunk, it is stored in whatever order the lane has it.
+bool byLanes() {
+    FragmentB b;
+    return BY_LANES && FRAGMENT == SUBGROUP_SIZE && b.length() == 8;
+}
+
+uint wordOf(FragmentB b, uint w) { return packFloat2x16(f16vec2(b[2 * w], b[2 * w + 1])); }
+
+// The first pass.
+void packBand(uint token0, uint stage) {
+    uvec4 chunks[BAND * WIDTH / THREADS];
+    [[unroll]] for (uint i = 0; i < BAND * WIDTH / THREADS; i++) {
+        uint at = i * THREADS + gl_LocalInvocationIndex;
+        chunks[i] = loadX(token0 + at / WIDTH, stage * WIDTH + at % WIDTH);
+    }
+    [[unroll]] for (uint i = 0; i < BAND * WIDTH / THREADS; i++) {
+        uint at = i * THREADS + gl_LocalInvocationIndex;
+        tiles[at / WIDTH * PITCH + at % WIDTH] = chunks[i];
+    }
+    barrier();
+    for (uint f = gl_SubgroupID; f < STEPS * (BAND / CN); f += SUBGROUPS) {
+        uint step = f / (BAND / CN), token = f % (BAND / CN) * CN;
+        uint to = (token0 / BM * STAGES + stage) * PACKED_STAGE + step * PACKED_STEP + (token0 % BM + token) / CN * FRAGMENT;
+        FragmentB b;
+        coopMatLoad(b, tiles, token * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
+        if (byLanes()) toScratch[to + gl_SubgroupInvocationID] = uvec4(wordOf(b, 0), wordOf(b, 1), wordOf(b, 2), wordOf(b, 3));
+        else coopMatStore(b, toScratch, to, CK / 8, BY_COLUMNS);
+    }
+}
+
+uint ownToken, ownRow; // this subgroup's first, inside the tile
+Piece pieces[PIECES], nextPieces[PIECES]; // the stage that is being unpacked, and the one on its way
+uvec4 nextX[AHEAD][WM / CN];
+FragmentA a[WN / CM];
+FragmentC sums[WM / CN][WN / CM];
+
+// Past an edge a load takes the last piece or row again. X is zero there, or the sum is never stored.
+void fetchPieces(uint row0, uint stage) {
+    [[unroll]] for (uint p = 0; p < PIECES; p++) {
+        uint row = (p * THREADS + gl_LocalInvocationIndex) / ACROSS;
+        uint piece = min(stage * ACROSS + gl_LocalInvocationIndex % ACROSS, piecesInRow() - 1);
+        bool ofGate = GATE_WEIGHTS && (PIECES % 2 == 0 ? p >= PIECES / 2 : row >= BN); // a constant, where it can be
+        nextPieces[p] = loadPiece(ofGate, min(row0 + row % BN, N - 1) * piecesInRow() + piece);
+    }
+}
+
+void takePieces() { [[unroll]] for (uint p = 0; p < PIECES; p++) pieces[p] = nextPieces[p]; }
+
+void unpackChunk(uint side, uint n) {
+    uint p = n / (TERMS / 8), chunk = n % (TERMS / 8), at = p * THREADS + gl_LocalInvocationIndex;
+    uvec4 pairs;
+    [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = pairOf(pieces[p], chunk, i);
+    tiles[side + at / ACROSS * PITCH + at % ACROSS * (TERMS / 8) + chunk] = pairs;
+}
+
+void readA(uint j, uint side, uint step) {
+    uint row = ownRow + j * CM % OUTPUTS + j * CM / OUTPUTS * BN;
+    coopMatLoad(a[j], tiles, side + row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+}
+
+// `from` is where this lane's part of a packed stage starts.
+void fetchX(uint from, uint step) {
+    [[unroll]] for (uint i = 0; i < WM / CN; i++)
+        if (byLanes()) nextX[step % AHEAD][i] = scratch[from + step * PACKED_STEP + i * FRAGMENT];
+}
+
+FragmentB fragmentB(uint from, uint step, uint i) {
+    FragmentB b;
+    if (byLanes()) [[unroll]] for (uint e = 0; e < 8; e++) b[e] = unpackFloat2x16(nextX[step % AHEAD][i][e / 2])[e % 2];
+    else coopMatLoad(b, scratch, from + step * PACKED_STEP + i * FRAGMENT, CK / 8, BY_COLUMNS);
+    return b;
+}
+
+// Multiplies the stage on one side. Between its steps the next is unpacked into the other, and the one after is fetched.
+void addStage(uint row0, uint stage, uint side, uint from, uint later) {
+    takePieces();
+    fetchPieces(row0, stage + 2);
+    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+        uint wanted = step + AHEAD - 1;
+        bool last = step + 1 == STEPS;
+        fetchX(wanted < STEPS ? from : later, wanted % STEPS);
+        [[unroll]] for (uint n = 0; n < CHUNKS; n++) if (n * STEPS / CHUNKS == step) unpackChunk(SIDE - side, n);
+        if (last) barrier(); // the other side is whole, and nobody reads this one any more
+        [[unroll]] for (uint j = 0; j < WN / CM; j++) {
+            [[unroll]] for (uint turn = 0; turn < WM / CN; turn++) {
+                uint i = j % 2 == 0 ? turn : WM / CN - 1 - turn; // each multiply shares an operand with the one before
+                sums[i][j] = coopMatMulAdd(a[j], fragmentB(from, step, i), sums[i][j]);
+            }
+            readA(j, last ? SIDE - side : side, (step + 1) % STEPS); // as soon as it is spent
+        }
+    }
+}
+
+// The stages from `first` to before `end`.
+void addTerms(uint token0, uint row0, uint first, uint end) {
+    uint from = (token0 / BM * STAGES + first) * PACKED_STAGE + ownToken / CN * FRAGMENT;
+    if (byLanes()) from += gl_SubgroupInvocationID;
+    fetchPieces(row0, first);
+    [[unroll]] for (uint step = 0; step + 1 < AHEAD; step++) fetchX(from, step);
+    takePieces();
+    fetchPieces(row0, first + 1);
+    [[unroll]] for (uint n = 0; n < CHUNKS; n++) unpackChunk(0, n);
+    barrier();
+    [[unroll]] for (uint j = 0; j < WN / CM; j++) readA(j, 0, 0);
+    [[dont_unroll]] for (uint stage = first; stage < end; stage += 2) {
+        uint later = stage + 2 < end ? from + 2 * PACKED_STAGE : from;
+        addStage(row0, stage, 0, from, from + PACKED_STAGE);
+        addStage(row0, stage + 1, SIDE, from + PACKED_STAGE, later);
+        from = later;
+    }
+    barrier();
+}
+
+// A tile's first token and row. Numbers run along the tokens, so workgroups that share weights run together.
+uint tilesAlongM() { return (M + BM - 1) / BM; }
+uvec2 cornerOf(uint tile) { return uvec2(tile % tilesAlongM() * BM, tile / tilesAlongM() * BN); }
+
+// The slices' sums are [slice][tile of the last wave][token][row]. `share` counts through the first two.
+uint sumsAt(uint share, uint token, uint row) {
+    return tilesAlongM() * STAGES * PACKED_STAGE + (share * BM + token) * (ROWS / 4) + row / 4;
+}
+
+// A fragment can only be stored whole, a cell at a time. From shared memory its cells leave as quads.
+void storeSums(uvec2 corner, bool sliced, uint share) {
+    uint base = gl_SubgroupID * CN * PITCH_Y;
+    [[unroll]] for (uint i = 0; i < WM / CN; i++)
+        [[unroll]] for (uint row0 = 0; row0 < OUTPUTS; row0 += PATCH) {
+            [[unroll]] for (uint part = 0; part < MATRICES * PATCH; part += CM)
+                coopMatStore(sums[i][(part / PATCH * OUTPUTS + row0 + part % PATCH) / CM], tiles, base + part / 4, PITCH_Y, BY_COLUMNS);
+            subgroupBarrier();
+            [[unroll]] for (uint first = 0; first < CN * PATCH / 4; first += SUBGROUP_SIZE) {
+                uint q = first + gl_SubgroupInvocationID, at = base + q / (PATCH / 4) * PITCH_Y + q % (PATCH / 4);
+                uint token = ownToken + i * CN + q / (PATCH / 4), row = ownRow + row0 + q % (PATCH / 4) * 4;
+                uvec4 cells = tiles[at], gates = GATE_WEIGHTS ? tiles[at + PATCH / 4] : uvec4(0);
+                if (sliced) {
+                    toScratch[sumsAt(share, token, row)] = cells;
+                    if (GATE_WEIGHTS) toScratch[sumsAt(share, token, BN + row)] = gates;
+                } else {
+                    store(corner.x + token, corner.y + row, uintBitsToFloat(cells), uintBitsToFloat(gates));
+                }
+            }
+            subgroupBarrier();
+        }
+}
+
+// The second pass.
+void multiply(uint group) {
+    bool sliced = SLICES > 1 && group >= WHOLE;
+    uint share = group - WHOLE, slice = sliced ? share / LAST : 0, slices = sliced ? SLICES : 1;
+    uvec2 corner = cornerOf(sliced ? WHOLE + share % LAST : group);
+    ownToken = gl_SubgroupID % (BM / WM) * WM;
+    ownRow = gl_SubgroupID / (BM / WM) * OUTPUTS;
+    [[unroll]] for (uint i = 0; i < WM / CN; i++)
+        [[unroll]] for (uint j = 0; j < WN / CM; j++) sums[i][j] = FragmentC(0);
+    if (K > 0) addTerms(corner.x, corner.y, STAGES / 2 * slice / slices * 2, STAGES / 2 * (slice + 1) / slices * 2);
+    storeSums(corner, sliced, share);
+}
+
+// The third pass: one quad of a tile of the last wave.
+void addSlices(uint tile, uint quad) {
+    uint token = quad / (BN / 4), row = quad % (BN / 4) * 4;
+    if (token >= BM) return;
+    vec4 cells = vec4(0), gates = vec4(0);
+    for (uint share = tile; share < LAST * SLICES; share += LAST) {
+        cells += uintBitsToFloat(scratch[sumsAt(share, token, row)]);
+        if (GATE_WEIGHTS) gates += uintBitsToFloat(scratch[sumsAt(share, token, BN + row)]);
+    }
+    uvec2 corner = cornerOf(WHOLE + tile);
+    store(corner.x + token, corner.y + row, cells, gates);
+}
+
+void main() {
+    uvec3 group = firstGroup + gl_WorkGroupID;
+    if (PASS == 0) packBand(group.y * BAND, group.x);
+    if (PASS == 1) multiply(group.x);
+    if (PASS == 2) addSlices(group.y, group.x * THREADS + gl_LocalInvocationIndex);
+}
