@@ -18,7 +18,7 @@ constraints = ["BM % WM == 0", "ROWS % WN == 0", "WM % CN == 0", "OUTPUTS % CM =
                "WM * WN <= 128 * SUBGROUP_SIZE", "ROWS * ACROSS % THREADS == 0", "THREADS % ACROSS == 0",
                "BM % BAND == 0", "BAND % CN == 0", "BAND * WIDTH % THREADS == 0", "CN * PATCH % (4 * SUBGROUP_SIZE) == 0",
                "AHEAD == 2 or AHEAD == 4", "PLACES > 0"]
-fallbacks = [{ BM = 128, ROWS = 64, WN = 64 }, { BM = 16, ROWS = 32, WM = 16, WN = 16, BAND = 16 },
+fallbacks = [{ BM = 128, ROWS = 64, WN = 64 }, { BM = 16, ROWS = 32, WM = 16, WN = 16, BAND = 16, ROLLED = 1 },
              { BM = 32, ROWS = 32, WM = 16, WN = 16, BAND = 32 }]
 leaner = [{ BM = 128, ROWS = 64, WN = 64 }]
 depth = "K // 8"
@@ -71,6 +71,7 @@ layout(constant_id = 11) const uint PASS = 0;
 layout(constant_id = 12) const uint BAND = 64;    // tokens that one workgroup packs
 layout(constant_id = 13) const uint AHEAD = 2;    // steps of X on their way at once
 layout(constant_id = 14) const uint PLACES = 132; // workgroups that the GPU runs at once
+layout(constant_id = 15) const bool ROLLED = false; // true keeps a stage as a loop, which lavapipe compiles sooner
 layout(constant_id = 20) const bool BIAS = false;
 layout(constant_id = 21) const bool GATE = false;
 layout(constant_id = 22) const bool RESIDUAL = false;
@@ -294,7 +295,7 @@ FragmentB fragmentB(uint from, uint step, uint i) {
 void addStage(uint row0, uint stage, uint side, uint from, uint later) {
     takePieces();
     fetchPieces(row0, stage + 2);
-    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+    [[unroll]] for (uint step = 0; step < STEPS; step += ROLLED ? min(K, 1) : 1) {
         uint wanted = step + AHEAD - 1;
         bool last = step + 1 == STEPS;
         fetchX(wanted < STEPS ? from : later, wanted % STEPS);
