@@ -18,6 +18,7 @@ from harness.planning.machine import Machine
 from harness.planning.model_gpu import Described
 from harness.results.rows import Row
 from harness.rungs.c_compiler import compiler
+from harness.runtime.vulkan.info import MatrixShape
 from harness.system import toolchain
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -70,6 +71,13 @@ def verdict(rung, problem, settings=None):
 def machine_with(**changes):
     """This machine, with a device that reports something else. It can plan, but not run."""
     return Described(description=dataclasses.replace(MACHINE.gpu, **changes))
+
+
+def unfitted_card(matrix_units=True):
+    """A GPU with no stored fit, so that "auto" follows the rungs' headers."""
+    shapes = (MatrixShape(16, 16, 16, "f16", "f16", "f32"),) * matrix_units
+    sizes = dict.fromkeys(("subgroup_size", "min_subgroup_size", "max_subgroup_size"), 32)
+    return machine_with(name="Card", kind="discrete GPU", matrix_shapes=shapes, max_buffer_bytes=2**31, **sizes)
 
 
 def own_copy(name, path="mine.comp", old="", new=""):

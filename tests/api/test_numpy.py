@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 import harness
 from harness.planning.choice import choose
 from harness.runtime.vulkan import bridge
-from harness.runtime.vulkan.info import MatrixShape
-from tests.support import gemm_problem, machine_with, own_copy, python
+from tests.support import gemm_problem, own_copy, python, unfitted_card
 
 RANDOM = np.random.default_rng(0)
 A, B, C = (RANDOM.standard_normal(shape, np.float32) for shape in ((5, 3), (3, 7), (5, 7)))
@@ -117,10 +116,7 @@ def test_a_path_bias_and_activation(tmp_path):
     ],
 )
 def test_auto_on_a_gpu(shape, dtype, units, expected):
-    shapes = (MatrixShape(16, 16, 16, "f16", "f16", "f32"),) * units
-    sizes = dict.fromkeys(("subgroup_size", "min_subgroup_size", "max_subgroup_size"), 32)
-    machine = machine_with(name="Card", kind="discrete GPU", matrix_shapes=shapes, max_buffer_bytes=2**31, **sizes)
-    assert choose(gemm_problem(*shape, dtype), "auto", machine)[0].name == expected
+    assert choose(gemm_problem(*shape, dtype), "auto", unfitted_card(units))[0].name == expected
 
 
 @pytest.mark.parametrize(

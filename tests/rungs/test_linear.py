@@ -8,8 +8,7 @@ from harness.arrays.precision import PRECISIONS
 from harness.ops import op_named
 from harness.planning import catalog
 from harness.planning.choice import choose
-from harness.runtime.vulkan.info import MatrixShape
-from tests.support import MACHINE, available, in_each_type, machine_with, own_copy, slow, verdict
+from tests.support import MACHINE, available, in_each_type, own_copy, slow, unfitted_card, verdict
 
 RUNGS = [rung for rung in catalog.shipped("linear") if rung.kind != "peer"]
 
@@ -97,10 +96,7 @@ def test_packed_adds_unequal_slices_of_a_last_wave_that_follows_whole_ones(gated
 )
 def test_auto_takes_larger_tiles_only_where_they_are_full_and_long(shape, expected):
     problem = op_named("linear").create(shape, PRECISIONS["q4_0"], {})
-    sizes = dict.fromkeys(("subgroup_size", "min_subgroup_size", "max_subgroup_size"), 32)
-    shapes = (MatrixShape(16, 16, 16, "f16", "f16", "f32"),)
-    card = machine_with(name="Card", kind="discrete GPU", matrix_shapes=shapes, **sizes)
-    assert choose(problem, "auto", card)[0].name == f"linear/{expected}"
+    assert choose(problem, "auto", unfitted_card())[0].name == f"linear/{expected}"
 
 
 def test_every_type_of_table_is_looked_up_right(cli):
