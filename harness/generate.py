@@ -5,7 +5,6 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from harness.choosing.choice import is_auto
 from harness.cli import models, output
@@ -67,12 +66,6 @@ def _naming_rungs(error: KernelFailure, rungs: ModelRungs) -> KernelFailure:
     return KernelFailure(f"{' or '.join(chosen)}: {error}") if chosen else error
 
 
-def _also_stopping_at(checkpoint: Checkpoint, tokens: Sequence[int]) -> Checkpoint:
-    """Return the checkpoint with these tokens added to those that end its text."""
-    config = dataclasses.replace(checkpoint.config, stop_tokens=(*checkpoint.config.stop_tokens, *tokens))
-    return dataclasses.replace(checkpoint, config=config)
-
-
 class _Progress:
     """The tokens of a run as they arrive, with the times that its last line gives."""
 
@@ -117,18 +110,18 @@ def run(args: Arguments) -> int:
         raise BadInput("--tokens takes a number from 0 up")
     checkpoint, device = models.checkpoint(args), Machine(args.device).gpu
     rungs = models.rungs(args, args.linear, checkpoint)
+    models.require_room(checkpoint, device, prompt=1, generated=0)  # the real prompt needs the tokenizer
 
     with ModelProcess(checkpoint.without_metadata(), device) as process:
-        with ThreadPoolExecutor(1) as pool:  # starting the worker takes about as long as reading a real vocabulary
-            opening = pool.submit(process.open_device)
-            tokenizer = Tokenizer(checkpoint, args.tokenizer)
-        checkpoint = process.checkpoint = _also_stopping_at(process.checkpoint, tokenizer.stop_tokens)
+        process.start_loading()
+        tokenizer = Tokenizer(checkpoint, args.tokenizer)
+        checkpoint = process.checkpoint
         prompt, count = _prompt_and_count(args, tokenizer, checkpoint)
         models.require_room(checkpoint, device, prompt=len(prompt), generated=count)
-        opening.result()
         models.ensure_loaded(process)
         start, limit = time.perf_counter(), PassLimit(device.device, args.timeout)
-        pieces = tokenizer.pieces(progress.noting(process.stream(protocol.generate, rungs, limit, prompt, count)))
+        stream = process.stream(protocol.generate, rungs, limit, prompt, count, tokenizer.stop_tokens)
+        pieces = tokenizer.pieces(progress.noting(stream))
         try:
             if not args.json:
                 _print_as_they_come(pieces)

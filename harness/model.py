@@ -14,7 +14,7 @@ from harness.models.decoder.sequence import PassLimit
 from harness.models.files.tokens import Tokenizer
 from harness.models.isolated import ModelProcess
 from harness.models.measuring import ModelBench, measure_peer
-from harness.models.protocol import ModelWorkload
+from harness.models.protocol import ModelWorkload, expected_logits
 from harness.planning.machine import Machine
 from harness.publishing import model_tables
 from harness.results.model_rows import RATE
@@ -85,6 +85,8 @@ def _measure(
     """Yield the rows of each choice of rungs, and then the peer's, once our worker has freed the device's memory."""
     device, runs = benches[0].device, list(itertools.product(choices.items(), benches))
     with ModelProcess(benches[0].checkpoint, device) as process:
+        process.start_loading()  # the worker loads while this process computes the references, and then it is idle
+        expected = {} if text else expected_logits(process.checkpoint, [bench.workload for bench in benches])
         for done, ((name, rungs), bench) in enumerate(runs):
             models.ensure_loaded(process)  # a rung that hung or crashed took the weights with it
             with output.progress_bar(len(runs)) as show:
@@ -92,7 +94,7 @@ def _measure(
                 if text:
                     rows = [bench.perplexity_row(process, rungs, name, text)]
                 else:
-                    rows = bench.timed_rows(process, rungs, name)
+                    rows = bench.timed_rows(process, rungs, name, expected[bench.workload])
             yield from rows
         if with_peer:
             hold_clocks(device)  # before the worker's own hold ends, so that the peer gets the same clocks

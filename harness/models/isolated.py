@@ -6,6 +6,8 @@ Only the worker opens the device and reads the weights. The command holds the to
 import dataclasses
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from harness.errors import KernelFailure
@@ -37,23 +39,37 @@ class _WorkerState:
 _state = _WorkerState()
 
 
-def _open_device(device: int) -> None:
-    """Open the device, and give it the pipelines that earlier runs have compiled."""
-    _state.pipelines = _state.pipelines or PipelineStore(context_for(device))
-
-
 def _keep_pipelines() -> None:
     if _state.pipelines:
         _state.pipelines.save()
 
 
-def _load(checkpoint: Checkpoint, device: int) -> Iterator[int]:
-    """Upload the network, and yield the number of layers that are done after each one."""
-    layers = []
-    for index in range(checkpoint.config.layers):
-        layers.append(upload_layer(checkpoint, index, device))
-        yield len(layers)
-    _state.network = upload_network(checkpoint, layers, device)
+def _load(checkpoint: Checkpoint, device: int, note_layers: Callable[[int | None], None]) -> None:
+    """Open the device with the pipelines that earlier runs have compiled, and upload the network.
+
+    `note_layers` is given the number of layers that are done after each one, and None at the end, even of a failure.
+    """
+    try:
+        _state.pipelines = _state.pipelines or PipelineStore(context_for(device))
+        layers = []
+        for index in range(checkpoint.config.layers):
+            layers.append(upload_layer(checkpoint, index, device))
+            note_layers(len(layers))
+        _state.network = upload_network(checkpoint, layers, device)
+    finally:
+        note_layers(None)
+
+
+def _start_loading(checkpoint: Checkpoint, device: int) -> None:
+    """Load in a thread, which needs no further word from the command. The stream then gives its progress."""
+    counts = SimpleQueue[int | None]()
+    loading = ThreadPoolExecutor(1).submit(_load, checkpoint, device, counts.put)
+
+    def progress() -> Iterator[int]:
+        yield from iter(counts.get, None)
+        loading.result()
+
+    _state.stream = progress()
 
 
 def _unload() -> None:
@@ -87,7 +103,7 @@ class ModelProcess:
 
     def __init__(self, checkpoint: Checkpoint, device: DeviceInfo) -> None:
         self.checkpoint, self.device = checkpoint, device
-        self.is_loaded = False
+        self.is_loaded = self._is_loading = False
         self._worker = Worker()
 
     def _call(self, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
@@ -97,19 +113,21 @@ class ModelProcess:
             self.is_loaded = False
             raise
 
-    def _stream(self, function: Callable[..., Iterator[T]], *arguments: Any, **keywords: Any) -> Iterator[T]:
-        self._call(_start_stream, function, *arguments, **keywords)
+    def _streamed_items(self) -> Iterator[Any]:
         while items := self._call(_next_items, GATHER_SECONDS):
             yield from items
 
-    def open_device(self) -> None:
-        """Start the worker and open its device, which `load` would otherwise have to wait for."""
-        self._call(_open_device, self.device.index)
+    def start_loading(self) -> None:
+        """Have the worker start on the weights, and return at once. `load` waits for the end, and raises any error."""
+        if not self._is_loading:
+            self._worker.send(_start_loading, self.checkpoint.without_metadata(), self.device.index)
+            self._is_loading = True
 
     def load(self) -> Iterator[int]:
         """Upload the weights, and yield the number of layers that are done as it grows."""
-        self.open_device()
-        yield from self._stream(_load, self.checkpoint.without_metadata(), self.device.index)
+        self.start_loading()
+        self._is_loading = False
+        yield from self._streamed_items()
         self.is_loaded = True
 
     def unload(self) -> None:
@@ -128,7 +146,8 @@ class ModelProcess:
         self, function: Callable[Concatenate[Network, P], Iterator[T]], *arguments: P.args, **keywords: P.kwargs
     ) -> Iterator[T]:
         """Yield the items of `function(network, ...)` as the worker produces them."""
-        yield from self._stream(_with_network, function, *arguments, **keywords)
+        self._call(_start_stream, _with_network, function, *arguments, **keywords)
+        yield from self._streamed_items()
         self._call(_keep_pipelines)
 
     def __enter__(self) -> Self:

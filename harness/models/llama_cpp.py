@@ -22,6 +22,7 @@ from harness.system.files import link_or_copy
 from harness.system.timing_loop import Timing, summarise
 
 TIMEOUT_SECONDS = 1800
+PART_BYTES = 256 << 20  # a model is written in parts, which takes less time and changes nothing on the device
 TOKEN_FIELDS = {PROMPT: "n_prompt", GENERATING: "n_gen"}  # in each of its results, only one of these is not zero
 
 
@@ -69,7 +70,7 @@ def time_phases(
                 link_or_copy(part, link)  # llama-bench would split the file's real name at a comma
             path = links[0]
         else:
-            gguf_files.write(checkpoint, path)
+            path = gguf_files.write(checkpoint, path, part_bytes=PART_BYTES)
         first, depths = workloads[0], ",".join(str(one.prompt_start) for one in workloads)
         arguments = ("-p", first.prompt, "-n", first.tokens, "-r", first.repeats, "-d", depths, "-fa", "0,1")
         results = run_llama_bench(path, device, arguments)

@@ -50,10 +50,6 @@ class ModelBench:
         """The number of tokens in each timed phase."""
         return {PROMPT: self.workload.prompt, GENERATING: self.workload.tokens}
 
-    @functools.cached_property
-    def _expected(self) -> Sequence[ExpectedLogits]:
-        return protocol.expected_logits(self.checkpoint, self.workload)
-
     def _blank_row(self, name: str, phase: str, count: int) -> Row:
         depth = {} if self.workload.depth is None else {DEPTH: self.workload.depth}
         return Row(
@@ -94,7 +90,9 @@ class ModelBench:
             plans=list(result.plans),
         )
 
-    def timed_rows(self, process: ModelProcess, rungs: ModelRungs, name: str) -> list[Row]:
+    def timed_rows(
+        self, process: ModelProcess, rungs: ModelRungs, name: str, expected: Sequence[ExpectedLogits]
+    ) -> list[Row]:
         """Return a row for the prompt and one for generating. They have figures only if the logits are right."""
         rows = self._blank_rows(name)
         try:
@@ -103,7 +101,7 @@ class ModelBench:
                 rungs,
                 self.limit,
                 workload=self.workload,
-                expected=self._expected,
+                expected=expected,
                 device=self.device,
             )
         except KernelFailure as error:

@@ -5,9 +5,10 @@ llama-bench's rules, so that the figures can be compared: one untimed prompt and
 number of runs by the wall clock.
 """
 
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from harness.models.decoder.sequence import MAX_PASS_TOKENS, Decoder, PassLimit
 from harness.results.model_rows import GENERATING, PERPLEXITY, PROMPT
 from harness.results.plan_records import PlanRecord
 from harness.runtime.vulkan.clocks import hold_clocks
-from harness.runtime.vulkan.executor import SUBMITS
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.system.timing_loop import LoopRules, Timing, time_interleaved, wall_clock_timer
 from harness.trials.provenance import records_of_parts
@@ -95,8 +95,10 @@ def _random_tokens(vocabulary_size: int, count: int) -> list[int]:
     return list(map(int, np.random.default_rng(0).integers(vocabulary_size, size=count)))
 
 
-def expected_logits(checkpoint: Checkpoint, workload: ModelWorkload) -> list[ExpectedLogits]:
-    """Return the float64 logits of copies of the model that are cut down to a few layers.
+def expected_logits(
+    checkpoint: Checkpoint, workloads: Sequence[ModelWorkload]
+) -> dict[ModelWorkload, list[ExpectedLogits]]:
+    """Return for each workload the float64 logits of copies of the model that are cut down to a few layers.
 
     The first copy keeps one layer for each combination of weight types and window, since the other layers run the same
     kernels. If the workload has a depth, a second copy keeps only layer 0, and runs that many tokens before the prompt.
@@ -107,13 +109,17 @@ def expected_logits(checkpoint: Checkpoint, workload: ModelWorkload) -> list[Exp
         types = (checkpoint.kind_of(part.in_layer(layer)) for part in matrices)
         first_layer_with.setdefault((config.window_of(layer), *types), layer)
 
-    def after(count: int, layers: Sequence[int]) -> ExpectedLogits:
+    @functools.cache  # the first copy is the same at every depth
+    def after(count: int, layers: tuple[int, ...]) -> ExpectedLogits:
         tokens = _random_tokens(config.vocabulary_size, count + 1)
         logits = exact_logits(checkpoint, tokens, layers, min(CHECKED_LOGITS, config.vocabulary_size), last=2)
         return ExpectedLogits(layers=layers, tokens=tokens, logits=logits)
 
-    at_depth = [after(workload.depth + workload.pass_tokens, [0])] if workload.depth else []
-    return [after(workload.pass_tokens, list(first_layer_with.values())), *at_depth]
+    expected = {}
+    for workload in workloads:
+        at_depth = [after(workload.depth + workload.pass_tokens, (0,))] if workload.depth else []
+        expected[workload] = [after(workload.pass_tokens, tuple(first_layer_with.values())), *at_depth]
+    return expected
 
 
 def relative_error(got: Sequence[Array], wanted: Sequence[Array] | Array) -> float:
@@ -168,8 +174,7 @@ class _ModelTrial:
 
         def timed(run: Callable[[], None], pass_tokens: int, plans: Sequence[PlanRecord]) -> PhaseResult:
             (timing,) = time_interleaved([wall_clock_timer(run)], LoopRules(min_samples=workload.repeats))
-            steps = {name: seconds for name, seconds in decoder.profile(pass_tokens).items() if name not in SUBMITS}
-            return PhaseResult(timing=timing, plans=plans, extras=steps)
+            return PhaseResult(timing=timing, plans=plans, extras=decoder.profile(pass_tokens))
 
         def fill_and_run_prompt() -> None:
             if workload.depth:
@@ -222,9 +227,14 @@ def score_text(network: Network, rungs: ModelRungs, limit: PassLimit, text: Sequ
 
 
 def generate(
-    network: Network, rungs: ModelRungs, limit: PassLimit, prompt: Sequence[int], count: int
+    network: Network, rungs: ModelRungs, limit: PassLimit, prompt: Sequence[int], count: int, stop_tokens: Sequence[int]
 ) -> Iterator[tuple[int, float]]:
-    """Yield up to `count` tokens that follow the prompt, each with the time in seconds at which it was made."""
+    """Yield up to `count` tokens that follow the prompt, each with the time in seconds at which it was made.
+
+    It also ends after one of `stop_tokens`, or of those in the model's config.
+    """
+    config = replace(network.config, stop_tokens=(*network.config.stop_tokens, *stop_tokens))
+    network = network._replace(config=config)
     pass_tokens = min(len(prompt), MAX_PASS_TOKENS)
     decoder = Decoder(network, rungs, limit, length=len(prompt) + count, pass_tokens=pass_tokens)
     return ((token, time.perf_counter()) for token in decoder.generate(prompt, count))

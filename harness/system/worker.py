@@ -106,6 +106,7 @@ class _ChildProcess:
     """One running child, with the pipe to it and the status that it shares."""
 
     def __init__(self, launcher: Sequence[str], variables: Mapping[str, str], is_quiet: bool) -> None:
+        self.owed_answers = 0
         self.pipe, child_pipe = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
         with child_pipe, lifeline, tempfile.TemporaryFile() as file:
@@ -169,14 +170,12 @@ class Worker:
         atexit.register(self.stop)
         after_fork(lambda: setattr(self, "_child", None))
 
-    def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
-        """Call a function in the child, and return its result or raise its error. A crash raises KernelFailure."""
-        child = self._child = self._child or self._start()
-        child.status[SUBJECT] = 0
+    @contextlib.contextmanager
+    def _talking_to(self, child: _ChildProcess) -> Iterator[None]:
+        """Stop the child if anything inside the `with` fails, and raise KernelFailure if it has died."""
         try:
             try:
-                child.pipe.send((function, arguments, keywords))
-                value, failure, records = child.wait_for_answer()
+                yield
             except (EOFError, ConnectionError):
                 raise KernelFailure(child.cause_of_death()) from None
         except BaseException:
@@ -184,13 +183,37 @@ class Worker:
             raise
         finally:
             self.subject = int(child.status[SUBJECT])
+
+    def send(self, function: Callable[P, object], *arguments: P.args, **keywords: P.kwargs) -> None:
+        """Have the child call a function, without waiting. The next `call` drops its result, or raises its error."""
+        child = self._child = self._child or self._start()
+        child.status[SUBJECT] = 0
+        with self._talking_to(child):
+            child.pipe.send((function, arguments, keywords))
+        child.owed_answers += 1
+
+    def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Call a function in the child, and return its result or raise its error. A crash raises KernelFailure."""
+        while self._child and self._child.owed_answers:
+            self._next_answer()
+        self.send(function, *arguments, **keywords)
+        return typing.cast(T, self._next_answer())
+
+    def _next_answer(self) -> Any:
+        """Wait for the oldest call that has not been answered, and return its result or raise its error."""
+        child = self._child
+        if child is None:
+            raise KernelFailure("its process was stopped")
+        with self._talking_to(child):
+            value, failure, records = child.wait_for_answer()
+        child.owed_answers -= 1
         for record in records:
             logging.getLogger("harness").handle(record)
         if isinstance(failure, KernelFailure):  # the device may be lost, so the next call gets a new process
             self.stop()
         if failure:
             raise failure
-        return typing.cast(T, value)
+        return value
 
     def stop(self) -> None:
         """Kill the child, if there is one. The next call starts another."""

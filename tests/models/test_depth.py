@@ -9,7 +9,7 @@ import pytest
 
 import harness
 from harness.models import llama_cpp, protocol
-from harness.models.decoder import sequence
+from harness.models.decoder import reference, sequence
 from harness.models.decoder.network import cache_shape
 from harness.models.decoder.reference import exact_logits
 from harness.models.files.opening import open_checkpoint
@@ -50,11 +50,18 @@ def test_the_reference_gives_the_same_logits_for_the_last_tokens_alone():
     np.testing.assert_allclose(exact_logits(*arguments, last=2), exact_logits(*arguments)[-2:], rtol=1e-9)
 
 
+def test_the_reference_does_not_depend_on_how_its_threads_share_the_tokens(monkeypatch):
+    arguments = open_checkpoint("random-tiny"), list(range(9)), [0, 1], 64
+    whole = exact_logits(*arguments)
+    monkeypatch.setattr(reference, "TOKENS_AT_ONCE", 2)
+    np.testing.assert_allclose(exact_logits(*arguments), whole, rtol=1e-9)
+
+
 def test_both_phases_start_at_the_depth_and_the_check_goes_as_deep():
     workload = ModelWorkload(prompt=4, tokens=9, repeats=1, depth=20)
     assert (workload.prompt_start, workload.generating_start, workload.length) == (20, 20, 29)
     assert ModelWorkload(prompt=4, tokens=9, repeats=1, cache=64).length == 64
-    references = protocol.expected_logits(open_checkpoint("random-tiny"), workload)
+    references = protocol.expected_logits(open_checkpoint("random-tiny"), [workload])[workload]
     assert [len(expected.tokens) for expected in references] == [5, 25]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.models.files import hub_config
+from harness.models.files import gguf_files, hub_config
 from harness.models.files.opening import open_checkpoint
 from tests.models.tiny_models import write_folder
 from tests.support import MACHINE
@@ -39,6 +39,15 @@ def test_a_worker_is_sent_no_weights_and_reads_the_same_ones(mixed_gguf, kind):
     received = pickle.loads(message)
     for name, wanted in zip(received.matrices, values, strict=True):
         np.testing.assert_array_equal(received.values(name, slice(None)), wanted)
+
+
+@pytest.mark.parametrize(("part_bytes", "is_split"), [(100_000, True), (1 << 30, False)])
+def test_a_model_that_is_written_in_parts_reads_back_the_same(part_bytes, is_split, caplog):
+    original = open_checkpoint("random-tiny", "q6_k")
+    copy = open_checkpoint(str(gguf_files.write(original, Path("tiny.gguf"), part_bytes=part_bytes)))
+    assert (len(copy.gguf_paths) > 1, copy.tensors.keys(), caplog.text) == (is_split, original.tensors.keys(), "")
+    for name, tensor in original.tensors.items():
+        np.testing.assert_array_equal(copy.tensors[name].values(slice(None)), tensor.values(slice(None)))
 
 
 def test_bad_models_get_one_line(cli):

@@ -66,6 +66,16 @@ def test_a_hang_is_stopped_with_all_its_processes_and_the_next_call_works():
         assert (worker.subject, survivors(), worker.call(abs, -3)) == (7, [], 3)
 
 
+def test_a_call_waits_for_what_was_sent_before_it_and_raises_its_error():
+    with Worker(variables=QUICK_START) as worker:
+        worker.send(os.mkdir, "made")
+        assert worker.call(os.listdir) == ["made"]
+        worker.send(os.mkdir, "made")
+        with pytest.raises(FileExistsError):
+            worker.call(abs, -2)
+        assert worker.call(abs, -3) == 3
+
+
 @pytest.mark.parametrize(
     ("code", "words"),
     [

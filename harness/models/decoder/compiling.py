@@ -11,3 +11,10 @@ class PrecompiledGraph(api.Graph):
         if self._executor:
             with self._executor.context:
                 self._executor.compile()
+
+    def step_seconds(self) -> dict[str, float]:
+        """Return the device's seconds for each step, as `profile` does, but spend no runs on its wall-clock times."""
+        recording = self._require_runnable()
+        assert self._executor, "the graph is empty"
+        with self._executor.context, self._running(recording):
+            return self._executor.profile(by_wall_clock=False)

@@ -22,7 +22,7 @@ MAX_PASS_TOKENS = 512  # a longer prompt takes several passes
 CACHE_UNIT = 32  # a cache holds a multiple of this many tokens
 SOFTWARE_SECONDS = 10.0  # what a small pass may take on a software driver
 SLOWEST_GPU_RATE, SLOWEST_SOFTWARE_RATE = 2e9, 2e7  # multiply-adds a second, of a naive rung on a weak device
-PROFILE_RUNS = 12  # a profile runs a slow pass about this often
+PROFILE_RUNS = 12  # a profile may take as long as this many passes
 
 
 def capacity_for(length: int) -> int:
@@ -118,4 +118,4 @@ class Decoder:
         """Return the seconds of each step in the pass for this many tokens, which must have run before."""
         graph = self._pass_for(tokens, all_logits=False).graph
         with watched(0, PROFILE_RUNS * self._allowed_seconds(tokens, all_logits=False)):
-            return graph.profile()
+            return graph.step_seconds()

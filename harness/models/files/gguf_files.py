@@ -3,7 +3,8 @@
 import importlib
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,11 +20,13 @@ from harness.models.files import gguf_config
 from harness.models.files.gguf_config import single_value
 from harness.models.files.lazy import LazyFile
 from harness.ops.attention.problem import MAX_HEAD_SIZE
+from harness.system.host import cores
 
 if TYPE_CHECKING:
     from harness.models.files.gguf_reader import CheckedReader
 
 ROPE_FACTORS = "rope_freqs"  # the name of the tensor that holds the divisor of each rope frequency
+MAX_WRITING_THREADS = 8  # each may be converting a chunk of weights, which takes memory
 PART_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I | re.DOTALL)
 
 
@@ -177,16 +180,22 @@ def _add_config(writer: Any, config: ModelConfig) -> None:
     writer.add_vocab_size(config.vocabulary_size)
 
 
-def write(checkpoint: Checkpoint, path: Path, add_tokenizer: Callable[[Any], None] | None = None) -> None:
-    """Write a GGUF file in which each matrix has the type that it runs in.
+def write(
+    checkpoint: Checkpoint, path: Path, add_tokenizer: Callable[[Any], None] | None = None, part_bytes: int = 0
+) -> Path:
+    """Write a GGUF file in which each matrix has the type that it runs in, and return its path.
 
-    It has no tokenizer, unless `add_tokenizer` adds one to the `GGUFWriter` that it is given.
+    It has no tokenizer, unless `add_tokenizer` adds one to the `GGUFWriter` that it is given. With `part_bytes`, it is
+    split into parts of about that size, and the first part's path is returned. They are written in parallel, which
+    most file systems do not allow within one file.
 
     The rows of queries and keys are not reordered, and a sliding window and YaRN's magnitude are left out. So llama.cpp
     takes as long on this file as on the real model, but may generate different text.
     """
     gguf, config, matrices = importlib.import_module("gguf"), checkpoint.config, checkpoint.matrices
-    writer = gguf.GGUFWriter(path, config.architecture.gguf_name)
+    if sum(map(checkpoint.bytes_of, matrices)) <= part_bytes:
+        part_bytes = 0  # or else the writer would warn that it has nothing to split
+    writer = gguf.GGUFWriter(path, config.architecture.gguf_name, split_max_size=part_bytes)
     _add_config(writer, config)
     if add_tokenizer:
         add_tokenizer(writer)
@@ -204,8 +213,17 @@ def write(checkpoint: Checkpoint, path: Path, add_tokenizer: Callable[[Any], Non
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for values in vectors.values():
-        writer.write_tensor_data(values)
-    for name in matrices:
-        writer.write_tensor_data(np.concatenate(list(checkpoint.chunks(name))))
     writer.close()
+
+    def append_tensors(part: Path, stored_names: Iterable[str]) -> None:
+        with part.open("ab") as file:
+            writer.write_padding(file, file.tell())
+            for name in (stored.removesuffix(".weight") for stored in stored_names):
+                for chunk in [vectors[name]] if name in vectors else checkpoint.chunks(name):
+                    file.write(np.ascontiguousarray(chunk).data)
+                writer.write_padding(file, file.tell())
+
+    parts = list(part_paths(path, len(writer.tensors)))
+    with ThreadPoolExecutor(min(cores(), MAX_WRITING_THREADS)) as pool:
+        list(pool.map(append_tensors, parts, writer.tensors))
+    return parts[0]

@@ -17,7 +17,7 @@ from harness.runtime.vulkan.clocks import hold_clocks
 from harness.runtime.vulkan.context import Allocation, Context
 from harness.runtime.vulkan.launch import Launch, Pass, boxes
 from harness.system.text import duration
-from harness.system.timing_loop import LoopRules, time_interleaved, wall_clock_timer
+from harness.system.timing_loop import LoopRules, Timer, time_interleaved, wall_clock_timer
 
 PROFILE_RULES = LoopRules(min_samples=3, max_samples=30, settling_seconds=0.1)
 SUBMITS = ("one submit", "a submit for each step")  # the names of a profile's two wall-clock times
@@ -271,31 +271,35 @@ class Executor:
         passes = (shader_pass for step in all_steps for shader_pass in step.launch.passes)
         return Stopwatch(self.context, program, sum(all(shader_pass.grid) for shader_pass in passes))
 
-    def profile(self) -> dict[str, float]:
+    def profile(self, by_wall_clock: bool = True) -> dict[str, float]:
         """Return the device's seconds for each step name, and two wall-clock times for the whole list of steps.
 
-        The first of those runs everything in one submit, and the second has a submit for each named step.
+        The first of those runs everything in one submit, and the second has a submit for each named step. They are
+        left out unless `by_wall_clock`.
         """
         groups = [(name, list(steps)) for name, steps in itertools.groupby(self.steps, lambda step: step.name)]
         stopwatch = self.timer([steps for _, steps in groups])
-        whole_program, step_programs = self.program(self.steps), [self.program(steps) for _, steps in groups]
-
         readings: list[list[float]] = []  # for each run, the seconds of each group
 
         def device_timer(_repeats: int, _samples: int) -> list[float]:  # PROFILE_RULES asks for one run
             readings.append(stopwatch())
             return [sum(readings[-1])]
 
-        def run_step_programs() -> None:
-            for program in step_programs:
-                program.run()
+        def timer_of(sections: Sequence[Sequence[Step]]) -> Timer:
+            programs = [self.program(steps) for steps in sections]
 
-        timers = [device_timer, wall_clock_timer(whole_program.run), wall_clock_timer(run_step_programs)]
-        by_wall_clock = time_interleaved(timers, PROFILE_RULES)[1:]
+            def run() -> None:
+                for program in programs:
+                    program.run()
+
+            return wall_clock_timer(run)
+
+        wall_timers = [timer_of([self.steps]), timer_of([steps for _, steps in groups])] if by_wall_clock else []
+        wall_timings = time_interleaved([device_timer, *wall_timers], PROFILE_RULES)[1:]
         seconds: dict[str, float] = collections.defaultdict(float)
         for (name, _), times in zip(groups, zip(*readings, strict=True), strict=True):
             seconds[name] += statistics.median(times)
-        for name, timing in zip(SUBMITS, by_wall_clock, strict=True):
+        for name, timing in zip(SUBMITS, wall_timings, strict=False):
             seconds[name] += timing.median
         return dict(seconds)
 
