@@ -23,6 +23,7 @@ from harness.results.store import Store
 from harness.runtime.vulkan.clocks import hold_clocks
 from harness.system.files import read_text
 from harness.system.text import printable
+from harness.system.worker import Worker
 
 MAX_TEXT_BYTES = 1 << 20
 GPU_WORKLOAD = ModelWorkload(prompt=512, tokens=128, repeats=5)
@@ -84,7 +85,7 @@ def _measure(
 ) -> Iterator[Row]:
     """Yield the rows of each choice of rungs, and then the peer's, once our worker has freed the device's memory."""
     device, runs = benches[0].device, list(itertools.product(choices.items(), benches))
-    with ModelProcess(benches[0].checkpoint, device) as process:
+    with ModelProcess(benches[0].checkpoint, str(device.index), Worker()) as process:
         process.start_loading()  # the worker loads while this process computes the references, and then it is idle
         expected = {} if text else expected_logits(process.checkpoint, [bench.workload for bench in benches])
         for done, ((name, rungs), bench) in enumerate(runs):

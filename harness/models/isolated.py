@@ -13,7 +13,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from harness.errors import KernelFailure
 from harness.models.decoder.checkpoint import Checkpoint
 from harness.models.decoder.network import Network
-from harness.models.decoder.uploading import upload_layer, upload_network
+from harness.models.decoder.sequence import CACHE_UNIT
+from harness.models.decoder.uploading import require_room, upload_layer, upload_network
+from harness.planning.machine import Machine
 from harness.runtime.vulkan.context import context_for
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.pipeline_store import PipelineStore
@@ -44,6 +46,10 @@ def _keep_pipelines() -> None:
         _state.pipelines.save()
 
 
+def _describe_device(selector: str | None) -> DeviceInfo:
+    return Machine(selector).gpu
+
+
 def _load(checkpoint: Checkpoint, device: int, note_layers: Callable[[int | None], None]) -> None:
     """Open the device with the pipelines that earlier runs have compiled, and upload the network.
 
@@ -60,10 +66,12 @@ def _load(checkpoint: Checkpoint, device: int, note_layers: Callable[[int | None
         note_layers(None)
 
 
-def _start_loading(checkpoint: Checkpoint, device: int) -> None:
+def _start_loading(checkpoint: Checkpoint, selector: str | None, if_room: bool) -> None:
     """Load in a thread, which needs no further word from the command. The stream then gives its progress."""
-    counts = SimpleQueue[int | None]()
-    loading = ThreadPoolExecutor(1).submit(_load, checkpoint, device, counts.put)
+    counts, device = SimpleQueue[int | None](), _describe_device(selector)
+    if if_room:
+        require_room(checkpoint, device, capacity=CACHE_UNIT, pass_tokens=1)
+    loading = ThreadPoolExecutor(1).submit(_load, checkpoint, device.index, counts.put)
 
     def progress() -> Iterator[int]:
         yield from iter(counts.get, None)
@@ -101,10 +109,10 @@ class ModelProcess:
     If a kernel hangs or crashes, a call raises KernelFailure, and the model must be loaded again.
     """
 
-    def __init__(self, checkpoint: Checkpoint, device: DeviceInfo) -> None:
-        self.checkpoint, self.device = checkpoint, device
+    def __init__(self, checkpoint: Checkpoint, selector: str | None, worker: Worker) -> None:
+        """Take over a worker, which may have been started, for the device with this index or part of a name."""
+        self.checkpoint, self._selector, self._worker = checkpoint, selector, worker
         self.is_loaded = self._is_loading = False
-        self._worker = Worker()
 
     def _call(self, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         try:
@@ -117,10 +125,17 @@ class ModelProcess:
         while items := self._call(_next_items, GATHER_SECONDS):
             yield from items
 
-    def start_loading(self) -> None:
-        """Have the worker start on the weights, and return at once. `load` waits for the end, and raises any error."""
+    def describe_device(self) -> DeviceInfo:
+        """Return the device as it was before loading. This spares the command from opening Vulkan itself."""
+        return self._call(_describe_device, self._selector)
+
+    def start_loading(self, *, if_room: bool = False) -> None:
+        """Have the worker start on the weights, and return at once. `load` waits for the end, and raises any error.
+
+        With `if_room`, the worker first refuses a model that would not fit in the device's memory with any prompt.
+        """
         if not self._is_loading:
-            self._worker.send(_start_loading, self.checkpoint.without_metadata(), self.device.index)
+            self._worker.send(_start_loading, self.checkpoint.without_metadata(), self._selector, if_room)
             self._is_loading = True
 
     def load(self) -> Iterator[int]:

@@ -13,6 +13,7 @@ from harness.models.decoder.checkpoint import Checkpoint
 from harness.models.decoder.network import ModelRungs
 from harness.models.decoder.sequence import MAX_PASS_TOKENS, PassLimit
 from harness.models.isolated import ModelProcess
+from harness.models.preparing import MODEL_OPS
 from harness.models.protocol import ExpectedLogits, ModelWorkload, PhaseResult
 from harness.peers._ggml import build_name, default_sum_type
 from harness.results.model_rows import DEPTH, GENERATING, MODEL, PERPLEXITY, PROMPT, RATE
@@ -30,9 +31,7 @@ PEER = "llama.cpp"
 @functools.cache
 def kernels_fingerprint() -> str:
     """Return one fingerprint of all the shipped shaders that a model may run."""
-    rungs = (
-        rung for op in ("linear", "attention", "rms_norm", "rope", "embed", "copy") for rung in catalog.shipped(op)
-    )
+    rungs = (rung for op in MODEL_OPS for rung in catalog.shipped(op))
     return digest(*(rung.fingerprint for rung in rungs if rung.kind == "gpu"))
 
 

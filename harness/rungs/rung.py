@@ -132,7 +132,8 @@ def qualified(op: str, name: str) -> str:
     return name if op == DEFAULT_OP else f"{op}/{name}"
 
 
-def shipped_files() -> dict[str, Path]:
+@functools.cache
+def shipped_files() -> Mapping[str, Path]:
     """Return the file of each shipped rung by its name, in the order of the ladder."""
     files = [*sorted(ROOT.glob("kernels/*/*.comp")), *sorted(ROOT.glob("cpu/*/*.c"))]
     files.sort(key=lambda path: path.parent.name != DEFAULT_OP)

@@ -146,10 +146,15 @@ class Checkpoint:
             raise BadInput(f"{self.name}: its tensor {name} cannot be converted to {kind}: {error}") from None
 
     def chunks(self, *names: str) -> Iterator[Array]:
-        """Yield the blocks of these matrices, some megabytes at a time."""
+        """Yield the blocks of these matrices, some megabytes at a time.
+
+        A matrix that can be used as it lies in a mapped file takes no memory. It comes whole, so that all the cores can
+        share in reading it.
+        """
         for name in names:
             rows, length = self.tensors[name].shape
-            step = max(WEIGHTS_IN_A_CHUNK // length, 1)
+            is_mapped = self.gguf_paths and self.tensors[name].kind == self.kind_of(name)
+            step = rows if is_mapped else max(WEIGHTS_IN_A_CHUNK // length, 1)
             yield from (self.blocks(name, slice(row, min(row + step, rows))) for row in range(0, rows, step))
 
     def values(self, name: str, rows: slice) -> Array:

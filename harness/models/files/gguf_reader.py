@@ -7,9 +7,10 @@ vocabulary. The subclass here adds the tests, and keeps an array as one view of 
 Importing `gguf` is slow, so import this module late.
 """
 
+import contextlib
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,16 +45,15 @@ def _text(stored: bytes, what: str) -> str:
         raise BadInput(f"{what} is not UTF-8") from None
 
 
-def _string_ends(data: Array, count: int) -> Iterator[int]:
-    """Yield the offset at which each of the `count` strings at the start of `data` ends."""
-    view, end = data.data, 0
-    for _ in range(count):
-        end += STRING_LENGTH.size
+def _string_ends(data: Array, count: int) -> Sequence[int]:
+    """Return the offset at which each of the `count` strings at the start of `data` ends."""
+    # A vocabulary and its merges have some 400,000 strings, so the loop does as little as it can.
+    view, length_at, length_bytes, end = data.data, STRING_LENGTH.unpack_from, STRING_LENGTH.size, 0
+    with contextlib.suppress(struct.error, OverflowError):  # a length lies past the end
+        ends = [end := end + length_bytes + length_at(view, end)[0] for _ in range(count)]
         if end <= len(view):
-            end += STRING_LENGTH.unpack_from(view, end - STRING_LENGTH.size)[0]
-        if end > len(view):
-            raise _damaged("an array of strings goes past the end of its header")
-        yield end
+            return ends
+    raise _damaged("an array of strings goes past the end of its header")
 
 
 class CheckedReader(gguf.GGUFReader):
@@ -93,7 +93,8 @@ class CheckedReader(gguf.GGUFReader):
         dtype = np.dtype(self.gguf_scalar_to_np.get(item_type, np.uint64))  # a string takes at least its length's bytes
         self._require_count(start, count, "items in an array", item_bytes=dtype.itemsize, limit=MAX_ARRAY_ITEMS)
         if item_type == GGUFValueType.STRING:
-            items = self._get(start, np.uint8, max(_string_ends(self.data[start:MAX_HEADER_BYTES], count), default=0))
+            ends = _string_ends(self.data[start:MAX_HEADER_BYTES], count)
+            items = self._get(start, np.uint8, ends[-1] if ends else 0)
         else:
             items = self._get(start, dtype, count)
         return (
@@ -128,7 +129,7 @@ class CheckedReader(gguf.GGUFReader):
         if field.types == [GGUFValueType.STRING]:
             return _text(items.tobytes(), what)
         if field.types == [GGUFValueType.ARRAY, GGUFValueType.STRING]:
-            stored, ends = items.tobytes(), list(_string_ends(items, int(field.parts[-2][0])))
+            stored, ends = items.tobytes(), _string_ends(items, int(field.parts[-2][0]))
             spans = zip([0, *ends], ends, strict=False)
             return [_text(stored[start + STRING_LENGTH.size : end], what) for start, end in spans]
         return field.contents()
