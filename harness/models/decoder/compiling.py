@@ -1,6 +1,12 @@
 """A graph whose shaders can be compiled before its first run, so that compiling is never mistaken for a hang."""
 
+import dataclasses
+
 from harness import api
+from harness.runtime.vulkan.executor import PROFILE_RULES
+
+# One run is enough to show how the steps share a pass that takes over a second, as a naive rung's does.
+STEP_RULES = dataclasses.replace(PROFILE_RULES, slow_seconds=1.0, min_slow_samples=1)
 
 
 class PrecompiledGraph(api.Graph):
@@ -17,4 +23,4 @@ class PrecompiledGraph(api.Graph):
         recording = self._require_runnable()
         assert self._executor, "the graph is empty"
         with self._executor.context, self._running(recording):
-            return self._executor.profile(by_wall_clock=False)
+            return self._executor.profile(STEP_RULES, by_wall_clock=False)

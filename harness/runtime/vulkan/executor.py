@@ -271,7 +271,7 @@ class Executor:
         passes = (shader_pass for step in all_steps for shader_pass in step.launch.passes)
         return Stopwatch(self.context, program, sum(all(shader_pass.grid) for shader_pass in passes))
 
-    def profile(self, by_wall_clock: bool = True) -> dict[str, float]:
+    def profile(self, rules: LoopRules = PROFILE_RULES, by_wall_clock: bool = True) -> dict[str, float]:
         """Return the device's seconds for each step name, and two wall-clock times for the whole list of steps.
 
         The first of those runs everything in one submit, and the second has a submit for each named step. They are
@@ -281,7 +281,7 @@ class Executor:
         stopwatch = self.timer([steps for _, steps in groups])
         readings: list[list[float]] = []  # for each run, the seconds of each group
 
-        def device_timer(_repeats: int, _samples: int) -> list[float]:  # PROFILE_RULES asks for one run
+        def device_timer(_repeats: int, _samples: int) -> list[float]:  # a profile's rules ask for one run
             readings.append(stopwatch())
             return [sum(readings[-1])]
 
@@ -295,7 +295,7 @@ class Executor:
             return wall_clock_timer(run)
 
         wall_timers = [timer_of([self.steps]), timer_of([steps for _, steps in groups])] if by_wall_clock else []
-        wall_timings = time_interleaved([device_timer, *wall_timers], PROFILE_RULES)[1:]
+        wall_timings = time_interleaved([device_timer, *wall_timers], rules)[1:]
         seconds: dict[str, float] = collections.defaultdict(float)
         for (name, _), times in zip(groups, zip(*readings, strict=True), strict=True):
             seconds[name] += statistics.median(times)
