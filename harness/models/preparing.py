@@ -4,7 +4,9 @@ This module imports little, and its functions import what they need, so that the
 """
 
 import contextlib
+import gc
 import importlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from harness.errors import LadderError
@@ -12,6 +14,18 @@ from harness.errors import LadderError
 MODEL_OPS = ("linear", "attention", "rms_norm", "rope", "embed", "copy")
 
 
+@contextlib.contextmanager
+def _making_lasting_objects() -> Iterator[None]:
+    """Keep the garbage collector from searching what is made inside the `with`, which would find next to nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_making_lasting_objects()
 def prepare(selector: str | None) -> None:
     """Open the chosen device, and meanwhile import the model's code and read the headers of its rungs."""
     from harness.runtime.vulkan.context import context_for

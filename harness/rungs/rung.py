@@ -250,9 +250,9 @@ def load_rung(path: Path, taken: Container[str] = ()) -> Rung:
     A user's rung is named after its file. The name keeps the file's ending if it would otherwise be "auto", the name
     of a shipped rung, or a name in `taken`.
     """
-    rung, shipped = _read_unnamed(path), shipped_files()
+    rung, shipped, file_name = _read_unnamed(path), shipped_files(), path.resolve().name
     for name, shipped_path in shipped.items():
-        if shipped_path.name == path.resolve().name and path.samefile(shipped_path):
+        if shipped_path.name == file_name and path.samefile(shipped_path):
             number = re.match(r"\d+", shipped_path.stem)
             return replace(rung, name=name, path=shipped_path, step=int(number[0]) if number else 0, is_shipped=True)
     name = qualified(rung.op, path.stem)
