@@ -56,6 +56,17 @@ def test_bad_models_get_one_line(cli):
     assert cli("model", "random-tiny", "--dtype", "q5_1").refused("q5_1")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [("--device absent", "no device 'absent'"), ("--device", "expected one argument"), ("--tokens 9000", "context")],
+)
+def test_generate_refuses_bad_arguments_although_its_worker_has_started(cli, arguments, words):
+    done = cli("generate", "random-tiny", "Hello", *arguments.split())
+    assert (done.status, words in done.err.splitlines()[-1]) == (2, True)
+
+
 @pytest.mark.skipif(MACHINE.has_real_gpu, reason="a GPU may hold it")
 def test_a_model_past_the_devices_memory_gets_one_line(cli):
     assert cli("model", "random-8b", "--dtype", "f16").refused("random-8b", "needs")
+    done = cli("generate", "random-8b", "Hello", "--dtype", "f16")  # this also warns that it has no vocabulary
+    assert (done.status, "needs" in done.err.splitlines()[-1]) == (2, True)
