@@ -13,10 +13,17 @@ workgroup = ["THREADS"]
 tile = ["BM"]
 constraints = ["CK % CN == 0", "CN % 8 == 0", "CM * CN <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CK == 0",
                "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15", "STRIPE > 0",
+               "0 < WD <= 1024",
                "CM * CN % SUBGROUP_SIZE == 0", "SUM_CELLS * SUBGROUP_SIZE == CM * CN"] # no two lanes hold the same cell
 fallbacks = [{ BM = 32, BN = 16, WM = 8, ROLLED = 1 }, { BN = 32 }, { BM = 64, BN = 16 }]
 leaner = [{ BN = 32 }, { BM = 64, BN = 16 }, { BN = 16, DIRECT = 0 },
-          { SUBGROUP_SIZE = 32, BN = 16, WM = 8, DIRECT = 0 }, { SUBGROUP_SIZE = 16, BN = 16, WM = 8, DIRECT = 0 }]
+          # Arc B has registers for 64 columns, and Arc A for 32. Larger heads leave shared memory for fewer queries.
+          { SUBGROUP_SIZE = 16, BM = 128, BN = 16, WM = 8, WD = 64, LEAN = 1, DIRECT = 0 },
+          { SUBGROUP_SIZE = 16, BM = 64, BN = 16, WM = 8, WD = 64, LEAN = 1, DIRECT = 0 },
+          { SUBGROUP_SIZE = 16, BM = 32, BN = 16, WM = 8, WD = 64, LEAN = 1, DIRECT = 0 },
+          { SUBGROUP_SIZE = 8, BM = 64, BN = 16, WM = 8, WD = 32, LEAN = 1, DIRECT = 0 },
+          { SUBGROUP_SIZE = 8, BM = 32, BN = 16, WM = 8, WD = 32, LEAN = 1, DIRECT = 0 },
+          { SUBGROUP_SIZE = 8, BM = 16, BN = 16, WM = 8, WD = 32, LEAN = 1, DIRECT = 0 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "N * (CM + 1) // (2 * BN)"
 auto = "True"
@@ -69,12 +76,19 @@ layout(constant_id = 11) const uint HEADROOM = 8;  // an undivided softmax weigh
 layout(constant_id = 12) const bool DIRECT = true; // false sends the weights through shared memory on any device
 layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
 layout(constant_id = 14) const uint STRIPE = 8;     // heads that run together
-const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
+layout(constant_id = 15) const uint WD = 1024;      // the most columns of Q and of O that one subgroup takes
+layout(constant_id = 16) const bool LEAN = false;   // true saves registers, and takes more shared memory
+
+// WD and LEAN are for GPUs with few registers, such as Intel's. With LEAN, the queries stay in shared memory, no tile
+// is fetched ahead, and V is transposed on its way in. With a small WD, SHARERS subgroups take the same queries, and
+// each takes its own share of the columns, which is STEPS left operands wide. The cost is that each does the softmax.
+const uint SHARERS = (DIM + WD - 1) / WD, STEPS = (DIM + SHARERS * CK - 1) / (SHARERS * CK);
+const uint SUBGROUPS = BM / WM * SHARERS, THREADS = SUBGROUPS * SUBGROUP_SIZE;
 const uint CELLS = CM * CN / SUBGROUP_SIZE; // each thread's share of a result fragment
-const uint PARTS = CK / CN, SPANS = STEPS * PARTS; // result fragments in one left operand, and in one row of O
+const uint PARTS = CK / CN, SPANS = STEPS * PARTS; // result fragments in one left operand, and in a subgroup's row of O
 
 // A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
-const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
+const uint STORED = (DIM + 7) / 8, WIDTH = SHARERS * STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
 const uint CHUNKS = (BN * WIDTH + THREADS - 1) / THREADS; // how many one thread copies
 
 layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
@@ -112,15 +126,21 @@ uint keyCount;
 #define EACH_SPAN(span) [[unroll]] for (uint span = 0; span < SPANS; span += ROLLED ? min(D, 1) : 1)
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-const uint TILE_K = 0, TILE_V = BN * PITCH;
-shared uvec4 tiles[2 * BN * PITCH];
-shared float numbers[CM * CN];
+const uint TILE_K = 0, TILE_V = BN * PITCH, TILE_Q = 2 * BN * PITCH;
+shared uvec4 tiles[TILE_Q + (LEAN ? BM * PITCH : 0)];
+// `numbers` holds the index of each cell of a fragment, and after those the partial scores that sharers add up.
+const uint PARTIAL_SCORES = CM * CN;
+shared float numbers[PARTIAL_SCORES + (SHARERS > 1 ? SUBGROUPS * WM * BN : 0)];
 shared INPUT patches[SUBGROUPS * CM * CK];
 
 // HIDDEN is minus infinity, the score of a key that is masked out. A running maximum starts at the lowest finite float
 // instead, so that a score minus the maximum is never infinity minus infinity.
 const float LOWEST = -3.4028234e38;
 #define HIDDEN uintBitsToFloat(0xff800000u)
+
+// Return where this subgroup's queries start among the workgroup's, and the chunk at which its columns start.
+uint ownRow() { return gl_SubgroupID / SHARERS * WM; }
+uint ownChunk() { return gl_SubgroupID % SHARERS * STEPS * (CK / 8); }
 
 // Returns how many keys a query may see. CAUSAL aligns the last query with the last key. The max keeps the unsigned
 // difference from going below zero.
@@ -172,6 +192,40 @@ void stageTiles() {
         }
 }
 
+// With LEAN, the next three functions fill the tiles instead, one chunk at a time.
+void copyQueries(uint head, uint query0) {
+    for (uint i = 0; i * THREADS < BM * WIDTH; i++) {
+        uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / WIDTH, column = chunk % WIDTH;
+        if (row >= BM) break;
+        tiles[TILE_Q + row * PITCH + column] = column < STORED ? Q[indexOf(i, head * M, query0, M)] : uvec4(0);
+    }
+    barrier();
+}
+
+// Returns a chunk of a tile of V in which each square of CK x CK is transposed, so that the chunk is one column of 8
+// keys. An Intel GPU loads a fragment of that in whole chunks. Otherwise it loads each element from its own address,
+// and keeps all those addresses in registers.
+uvec4 transposedValues(uint first, uint key0, uint row, uint column) {
+    uint key = key0 + row / CK * CK + column * 8 % CK, d = min(column * 8 / CK * CK + row % CK, DIM - 1);
+    uvec4 values = uvec4(0);
+    [[unroll]] for (uint e = 0; e < 8; e++) {
+        uint pair = V[(first + min(key + e, keyCount - 1)) * STORED + d / 8][d % 8 / 2];
+        values[e / 2] |= ((pair >> (d % 2 * 16)) & 0xffff) << (e % 2 * 16);
+    }
+    return values;
+}
+
+void copyKeys(uint head, uint key0) {
+    uint first = head / sharing * N;
+    barrier(); // nobody reads the old tiles any more
+    [[dont_unroll]] for (uint i = 0; i < CHUNKS; i++) {
+        uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / WIDTH, column = chunk % WIDTH;
+        if (row >= BN) break;
+        tiles[TILE_K + row * PITCH + column] = column < STORED ? K[indexOf(i, first, key0, keyCount)] : uvec4(0);
+        tiles[TILE_V + row * PITCH + column] = transposedValues(first, key0, row, column);
+    }
+}
+
 // This thread's cells of each fragment. Each cell of `peak` and `total` holds the value for its row. They are
 // plain numbers, since NVIDIA's compiler moves an array of fragments out of registers once a cell of it is used.
 float scores[WM / CM][BN / CN][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS], sums[WM / CM][SPANS][CELLS];
@@ -185,10 +239,12 @@ FragmentA queries[WM / CM][STEPS];
     EACH_CELL(e) cells[e] = fragment[e]; \
 }
 
-// Returns a fragment in which each cell holds its own index, row * CN + column.
+// Returns a fragment in which each cell holds its own index, row * CN + column. With LEAN the indices are stored by
+// columns, so that an Intel thread, which holds one column, needs only one address for them.
 FragmentC places() {
     FragmentC fragment;
-    coopMatLoad(fragment, numbers, 0, CN, BY_ROWS);
+    if (LEAN) coopMatLoad(fragment, numbers, 0, CM, BY_COLUMNS);
+    else coopMatLoad(fragment, numbers, 0, CN, BY_ROWS);
     return fragment;
 }
 
@@ -222,6 +278,11 @@ bool layoutsAgree() {
     return subgroupAll(same);
 }
 
+// Loads one fragment of queries, whose rows start at this chunk of the shared tiles.
+void loadQueries(uint i, uint step, uint start) {
+    coopMatLoad(queries[i][step], tiles, start + ownChunk() + step * (CK / 8), PITCH, BY_ROWS);
+}
+
 // Loads the queries through both shared tiles into registers, where they stay. It also requests the first keys.
 void readQueries(uint head, uint query0) {
     [[unroll]] for (uint first = 0; first < BM; first += 2 * BN) {
@@ -230,21 +291,39 @@ void readQueries(uint head, uint query0) {
         if (first + 2 * BN >= BM && keyCount > 0) fetchKeys(head, 0);
         barrier();
         [[unroll]] for (uint i = 0; i < WM / CM; i++) {
-            uint row = gl_SubgroupID * WM + i * CM - first;
-            if (row < 2 * BN)
-                EACH_STEP(step) coopMatLoad(queries[i][step], tiles, row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+            uint row = ownRow() + i * CM - first;
+            if (row < 2 * BN) EACH_STEP(step) loadQueries(i, step, row * PITCH);
         }
     }
 }
 
+// Returns where a subgroup leaves this thread's cell of a fragment of scores.
+uint partialScoreAt(uint subgroup, uint i, uint j, uint e) {
+    return PARTIAL_SCORES + (subgroup * WM + i * CM) * BN + j * CM * CN + gl_SubgroupInvocationID * CELLS + e;
+}
+
+// Each sharer has summed over its own columns only. This gives all of them the whole scores.
+void addPartialScores() {
+    EACH_SCORE(i, j, e) numbers[partialScoreAt(gl_SubgroupID, i, j, e)] = scores[i][j][e];
+    barrier();
+    EACH_SCORE(i, j, e) scores[i][j][e] = 0;
+    uint first = gl_SubgroupID / SHARERS * SHARERS;
+    [[unroll]] for (uint sharer = 0; sharer < SHARERS; sharer++)
+        EACH_SCORE(i, j, e) scores[i][j][e] += numbers[partialScoreAt(first + sharer, i, j, e)];
+}
+
 void findScores() {
     EACH_SCORE(i, j, e) scores[i][j][e] = 0;
-    EACH_STEP(step)
+    EACH_STEP(step) {
+        if (LEAN)
+            [[unroll]] for (uint i = 0; i < WM / CM; i++) loadQueries(i, step, TILE_Q + (ownRow() + i * CM) * PITCH);
         [[unroll]] for (uint j = 0; j < BN / CN; j++) {
             FragmentB keys;
-            coopMatLoad(keys, tiles, TILE_K + j * CN * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
+            coopMatLoad(keys, tiles, TILE_K + j * CN * PITCH + ownChunk() + step * (CK / 8), PITCH, BY_COLUMNS);
             [[unroll]] for (uint i = 0; i < WM / CM; i++) MULTIPLY_ADD(queries[i][step], keys, scores[i][j])
         }
+    }
+    if (SHARERS > 1) addPartialScores();
     EACH_SCORE(i, j, e) {
         precise float score = scoreFactor() * scores[i][j][e]; // rounded once, for the maximum and for exp2
         scores[i][j][e] = score;
@@ -292,6 +371,15 @@ void checkPeaks(uint i) {
     }
 }
 
+// Returns one fragment of V. With LEAN, it is CN rows of a transposed square.
+FragmentB loadValues(uint j, uint span) {
+    FragmentB values;
+    uint start = TILE_V + j * CK * PITCH + ownChunk(), square = start + span / PARTS * (CK / 8);
+    if (LEAN) coopMatLoad(values, tiles, square + span % PARTS * CN * PITCH, PITCH, BY_COLUMNS);
+    else coopMatLoad(values, tiles, start + span * (CN / 8), PITCH, BY_ROWS);
+    return values;
+}
+
 void addValues(bool sameLayout) {
     [[unroll]] for (uint j = 0; j < BN / CK; j++) {
         FragmentA weights[WM / CM];
@@ -304,8 +392,7 @@ void addValues(bool sameLayout) {
             MULTIPLY_ADD(weights[i], FragmentB(1), total[i])
         }
         EACH_SPAN(span) {
-            FragmentB values;
-            coopMatLoad(values, tiles, TILE_V + j * CK * PITCH + span * (CN / 8), PITCH, BY_ROWS);
+            FragmentB values = loadValues(j, span);
             [[unroll]] for (uint i = 0; i < WM / CM; i++) MULTIPLY_ADD(weights[i], values, sums[i][span])
         }
     }
@@ -313,10 +400,11 @@ void addValues(bool sameLayout) {
 
 void addKeys(uint head, uint query0, uint first, uint end, bool masks, bool sameLayout) {
     [[dont_unroll]] for (uint key0 = first; key0 < end; key0 += BN) {
-        stageTiles();
+        if (LEAN) copyKeys(head, key0);
+        else stageTiles();
         barrier();
         findScores();
-        fetchKeys(head, key0 + BN);
+        if (!LEAN) fetchKeys(head, key0 + BN);
         if (masks) maskScores(head, query0, key0);
         [[unroll]] for (uint i = 0; i < WM / CM; i++) checkPeaks(i);
         addValues(sameLayout);
@@ -345,13 +433,14 @@ void storeSums(uint head, uint query0, bool sameLayout) {
     FragmentC place = places();
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
         EACH_CELL(e) total[i][e] = 1 / max(total[i][e], 1);
-        if (sameLayout && DIM % 8 == 0 && SUBGROUPS * CM <= 2 * BN) {
+        if (sameLayout && SHARERS == 1 && DIM % 8 == 0 && SUBGROUPS * CM <= 2 * BN) {
             storeChunks(i, head, query0);
             continue;
         }
         EACH_SPAN(span) EACH_CELL(e) {
-            uint query = query0 + i * CM + uint(place[e]) / CN, d = span * CN + uint(place[e]) % CN;
-            if (query < M && ((span + 1) * CN <= DIM || d < DIM))
+            uint query = query0 + i * CM + uint(place[e]) / CN, d0 = ownChunk() * 8 + span * CN;
+            uint d = d0 + uint(place[e]) % CN;
+            if (query < M && (d0 + CN <= DIM || d < DIM))
                 O[(head * M + query) * ld + d] = INPUT(sums[i][span][e] * total[i][e]);
         }
     }
@@ -372,9 +461,11 @@ void main() {
 #if LENGTHS
     keyCount = clamp(lengths[group.z / heads], 0, int(N));
 #endif
-    uint head = group.z, query0 = group.x * BM, own0 = query0 + gl_SubgroupID * WM;
-    for (uint cell = gl_LocalInvocationIndex; cell < CM * CN; cell += THREADS) numbers[cell] = cell;
-    readQueries(head, query0);
+    uint head = group.z, query0 = group.x * BM, own0 = query0 + ownRow();
+    for (uint cell = gl_LocalInvocationIndex; cell < CM * CN; cell += THREADS)
+        numbers[LEAN ? cell % CN * CM + cell / CN : cell] = cell;
+    if (LEAN) copyQueries(head, query0);
+    else readQueries(head, query0);
     if (places().length() != CELLS) return; // never, since the header's constraint on SUM_CELLS refuses such a device
     [[unroll]] for (uint i = 0; i < WM / CM; i++) {
         EACH_CELL(e) peak[i][e] = LOWEST;

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -13,11 +14,16 @@ from tests.support import DRIVERS, command_in_new_process, needs_drivers, own_co
 from tests.systems import needs_mesa_shims
 
 PACKAGED = [name for name, chip in mesa.CHIPS.items() if chip.shim != "intel"]
+MESA = os.environ.get(mesa.FOLDER, str(DRIVERS / "mesa"))
+needs_intel_shim = pytest.mark.skipif(
+    not any(Path(MESA).glob("usr/lib*/**/libintel_noop_drm_shim.so")),
+    reason="build Intel's shim, as docs/results/chips.md describes",
+)
 
 
 @pytest.fixture(autouse=True)
 def unpacked_mesa(monkeypatch):
-    monkeypatch.setenv(mesa.FOLDER, os.environ.get(mesa.FOLDER, str(DRIVERS / "mesa")))
+    monkeypatch.setenv(mesa.FOLDER, MESA)
 
 
 @needs_drivers
@@ -29,6 +35,26 @@ def test_what_auto_picks_compiles_without_spills_or_messages(cli, chip):
     spilling = {(x["rung"], x["problem"]) for x in choices if x["spills"] or x["local_bytes"]}
     assert spilling <= ({("attention/flash_coopmat", "1024x1024x256 heads=8")} if chip == "nvk" else set())
     assert all(x["uses_matrix_units"] for x in choices if x["could_use_them"])
+
+
+@needs_intel_shim
+@pytest.mark.parametrize("chip", ["bmg", slow("dg2")])
+@pytest.mark.parametrize(
+    ("head_size", "options"),
+    [
+        (64, ""),
+        slow(64, "--dtype bf16 --mask add"),
+        slow(80, "--causal"),
+        slow(96, "--mask bool"),
+        slow(128, "--causal"),
+        slow(128, "--dtype bf16 --causal --lengths 100"),
+        slow(256, ""),
+    ],
+)
+def test_flash_coopmat_does_not_spill_on_intel(cli, chip, head_size, options):
+    arguments = ("attention/flash_coopmat", 128, 128, head_size, *options.split())
+    (found,) = cli("explain", *arguments, "--chip", chip, "--json").rows
+    assert (found["resources"]["spills"], found["resources"]["local_bytes"]) == (0, 0)
 
 
 @needs_drivers

@@ -127,6 +127,24 @@ def test_flash_split_converts_its_weights_in_place_on_nvidias_layout(columns):
     assert simulated_error(rung, plan, machine) == ""
 
 
+@pytest.mark.parametrize("chip_name", ["arc_a-8", "xe2-16", slow("rdna3-32"), slow("nvidia-32")])
+@pytest.mark.parametrize(
+    ("dtype", "head_size", "options", "settings"),
+    [
+        ("f16", 70, {"causal": True, "lengths": 37, "heads": 2, "kv_heads": 1}, {"LEAN": 1, "WD": 32}),
+        slow("bf16", 128, {"mask": "bool"}, {"LEAN": 1, "WD": 64}),
+        slow("f16", 40, {"fill": "rising"}, {"LEAN": 1, "BN": 32, "BM": 32, "WM": 16}),
+        slow("f16", 40, {"mask": "add"}, {"WD": 16, "BN": 32, "WM": 16}),
+    ],
+)
+def test_flash_coopmat_is_right_when_it_saves_registers(chip_name, dtype, head_size, options, settings):
+    rung, machine = catalog.find("attention/flash_coopmat"), CHIPS[chip_name]
+    problem = catalog.problem_for(rung, (19, 45, head_size), rung.precision(dtype), options)
+    tiles = {"BM": 16, "BN": 16, "WM": machine.gpu.matrix_shapes[0].m, "ROLLED": 0}
+    plan = machine.plan(rung, problem, tiles | settings)
+    assert simulated_error(rung, plan, machine) == ""
+
+
 def test_attention_avoids_the_subgroup_size_at_which_lanes_share_cells():
     machine, rung = CHIPS["rdna2-64"], catalog.find("attention/flash_coopmat")
     problem = problem_for(rung, "f16")
