@@ -20,7 +20,7 @@ scratch = "4 * (TOKEN_SCALES_AT + M)"
 constraints = ["BN % CM == 0", "BM % CN == 0", "CM * CK % (2 * SUBGROUP_SIZE) == 0", "CN * CK % (2 * SUBGROUP_SIZE) == 0",
                "CK % 8 == 0", "CM % 4 == 0", "BM * BN <= 64 * SUBGROUP_SIZE", "TOGETHER > 0"]
 fallbacks = [{ CN = 16 }, { ROWS = 16, SHARERS = 4 }, { CN = 16, ROWS = 16, SHARERS = 4 }]
-leaner = [{ CN = 16, ROWS = 16, SHARERS = 4 }]
+leaner = [{ CN = 16, ROWS = 16, SHARERS = 4, PREFETCH = 0 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "K // 8"
 auto = "CM >= 16 and not SOFTWARE" # Intel's fragments have 8 rows, and its threads too few registers
@@ -31,7 +31,9 @@ variants = [
     { TOKENS = 8, ROWS = 32, SHARERS = 8 },
     { TOKENS = 16, ROWS = 16, SHARERS = 8 },
     { TOKENS = 16, ROWS = 32, SHARERS = 8 },
-    { TOKENS = 32, ROWS = 16, SHARERS = 4 },
+    { TOKENS = 24, ROWS = 32, SHARERS = 8 },
+    { TOKENS = 24, ROWS = 32, SHARERS = 4 },
+    { TOKENS = 32, ROWS = 16, SHARERS = 8 },
     { TOKENS = 32, ROWS = 32, SHARERS = 8 },
     { TOKENS = 32, ROWS = 32, SHARERS = 4 },
     { TOKENS = 32, ROWS = 64, SHARERS = 4 },
@@ -42,6 +44,7 @@ CN = 8
 ROWS = 0
 TOKENS = 0
 SHARERS = 0
+PREFETCH = 1 # 0 turns AHEAD off for every shape
 
 [constants]
 WIDE_X = "X_BYTES == 4"
@@ -52,6 +55,8 @@ BN = "ROWS or CM * (1 if M <= 8 and N <= 128 * min(CORES, 128) else 2)"
 ROLLED = "CK < 16"
 # The subgroups that divide K: fewer if they are wide, or if many tokens make enough workgroups anyway.
 SUBGROUPS = "SHARERS or (4 if SUBGROUP_SIZE > 32 or M > 32 else 8)"
+# A core with at most 8 subgroups cannot hide the loads' latency behind other subgroups, but has registers to spare.
+AHEAD = "PREFETCH and BM * BN <= 1024 and ceil_div(M, BM) * ceil_div(N, BN) * SUBGROUPS <= 8 * CORES"
 
 [pushed]
 # K is rounded up so that every subgroup gets whole rounds, of PAIRS pieces with up to 32 terms (4 chunks) each.
@@ -60,7 +65,10 @@ TOKEN_SCALES_AT = "4 * M * CHUNKS"
 
 [cost]
 # A variant's tile must be over half full, unless it is the smallest, and there may be at most 12 along the tokens.
-when = "1 < M <= 12 * (TOKENS or 32) and TOKENS < 2 * max(M, 8)"
+# Tiles of over 16 rows must be enough for half the cores, and those of 32 rows for 4 subgroups more than the cores.
+when = """(1 < M <= 12 * (TOKENS or 32) and TOKENS < 2 * max(M, 8)
+           and (ROWS <= 16 or 2 * ceil_div(M, TOKENS or 32) * ceil_div(N, ROWS) > CORES)
+           and (SHARERS != 4 or ROWS > 32 or ceil_div(M, TOKENS or 32) * ceil_div(N, ROWS or 32) > CORES))"""
 # In one iteration each subgroup takes PAIRS pieces, and a piece is 16 bytes of codes.
 iterations = "ceil_div(K, SUBGROUPS * PAIRS * (32 if W_BITS < 8 else 128 // W_BITS))"
 
@@ -96,6 +104,7 @@ layout(constant_id = 9) const uint SUBGROUPS = 8;
 layout(constant_id = 10) const bool ROLLED = false; // true stops the unrolling, so that lavapipe compiles faster
 layout(constant_id = 11) const uint PASS = 0;
 layout(constant_id = 12) const uint TOGETHER = 8; // chunks that one thread of the first pass loads at once
+layout(constant_id = 13) const bool AHEAD = false; // true requests the weights a round before they are used
 layout(constant_id = 20) const bool BIAS = false;
 layout(constant_id = 21) const bool GATE = false;
 layout(constant_id = 22) const bool RESIDUAL = false;
@@ -153,7 +162,8 @@ const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_Cooperat
 
 const uint FRAGMENT_WORDS = (CM > CN ? CM : CN) * PAIRS;
 shared uint numbers[FRAGMENT_WORDS], relay[SUBGROUPS * FRAGMENT_WORDS];
-shared float parts[SUBGROUPS * BM * BN]; // [subgroup][token][row]
+shared float parts[SUBGROUPS * BM * CM]; // [subgroup][token][row], for one fragment's rows at a time
+shared float scales[BM];
 uint corner() { return gl_SubgroupID * FRAGMENT_WORDS; }
 
 // For each of this lane's pairs of cells, these hold its row or token times PAIRS, plus the piece that it is tied to.
@@ -212,16 +222,25 @@ FragmentB asB(uint words[WORDS_B], bool direct) {
 }
 
 FragmentC sums[BN / CM][BM / CN];
+Piece fetched[BN / CM][WORDS_A];
 
-// Adds one round: PAIRS pieces of each row, starting at piece `first`. Past an edge, a load takes the last piece or row
-// that exists.
-void addRound(uint token0, uint row0, uint first, bool direct) {
-    Piece pieces[BN / CM][WORDS_A];
+// Requests one round: PAIRS pieces of each row, starting at piece `first`. Past an edge, a load takes the last piece or
+// row that exists.
+void fetch(uint row0, uint first) {
     [[unroll]] for (uint i = 0; i < BN / CM; i++)
         [[unroll]] for (uint w = 0; w < WORDS_A; w++) {
             uint row = min(row0 + i * CM + placesA[w] / PAIRS, N - 1);
-            pieces[i][w] = loadPiece(row * piecesInRow() + min(first + placesA[w] % PAIRS, piecesInRow() - 1));
+            fetched[i][w] = loadPiece(row * piecesInRow() + min(first + placesA[w] % PAIRS, piecesInRow() - 1));
         }
+}
+
+// Adds the round that starts at piece `first` to the sums.
+void addRound(uint token0, uint row0, uint first, bool direct) {
+    if (!AHEAD) fetch(row0, first);
+    Piece pieces[BN / CM][WORDS_A];
+    [[unroll]] for (uint i = 0; i < BN / CM; i++)
+        [[unroll]] for (uint w = 0; w < WORDS_A; w++) pieces[i][w] = fetched[i][w];
+    if (AHEAD) fetch(row0, first + SUBGROUPS * PAIRS);
     [[unroll]] for (uint chunk = 0; chunk < TERMS / 8; chunk += ROLLED ? min(K, 1) : 1) {
         uvec4 terms[BM / CN][WORDS_B];
         [[unroll]] for (uint j = 0; j < BM / CN; j++)
@@ -240,11 +259,24 @@ void addRound(uint token0, uint row0, uint first, bool direct) {
     }
 }
 
-// Every subgroup runs the same number of rounds, even if its last adds only zeros. lavapipe loses fragments in a loop
-// whose length differs between subgroups.
+// Adds this subgroup's rounds. lavapipe loses fragments in a loop whose length differs between subgroups, so if ROLLED,
+// every subgroup runs as many rounds as the first, even if its last adds only zeros.
 void addRounds(uint token0, uint row0, bool direct) {
-    [[dont_unroll]] for (uint first = 0; first < piecesInRow(); first += SUBGROUPS * PAIRS)
-        addRound(token0, row0, first + gl_SubgroupID * PAIRS, direct);
+    uint own = gl_SubgroupID * PAIRS;
+    if (AHEAD && K > 0) fetch(row0, own);
+    [[dont_unroll]] for (uint first = 0; first + (ROLLED ? 0 : own) < piecesInRow(); first += SUBGROUPS * PAIRS)
+        addRound(token0, row0, first + own, direct);
+}
+
+// Adds up the subgroups' parts for CM rows, and stores them.
+void storeRows(uint token0, uint row0) {
+    [[unroll]] for (uint first = 0; first < BM * CM; first += THREADS) {
+        uint cell = first + gl_LocalInvocationIndex, token = token0 + cell / CM, row = row0 + cell % CM;
+        if (cell >= BM * CM || token >= M || row >= N) continue;
+        float sum = 0;
+        [[unroll]] for (uint part = 0; part < SUBGROUPS; part++) sum += parts[part * BM * CM + cell];
+        store(token, row, sum * scales[cell / CM]);
+    }
 }
 
 void main() {
@@ -256,17 +288,17 @@ void main() {
     uint token0 = group.y * BM, row0 = group.x * BN;
     [[unroll]] for (uint i = 0; i < BN / CM; i++)
         [[unroll]] for (uint j = 0; j < BM / CN; j++) sums[i][j] = FragmentC(0);
+    float scale = tokenScale(token0 + gl_LocalInvocationIndex % BM); // requested now, so that the stores need not wait
     if (findPlaces()) addRounds(token0, row0, true);
     else addRounds(token0, row0, false);
 
-    [[unroll]] for (uint i = 0; i < BN / CM; i++)
+    if (gl_LocalInvocationIndex < BM) scales[gl_LocalInvocationIndex] = scale;
+    for (uint t = THREADS + gl_LocalInvocationIndex; t < BM; t += THREADS) scales[t] = tokenScale(token0 + t);
+    [[unroll]] for (uint i = 0; i < BN / CM; i++) {
+        if (i > 0) barrier();
         [[unroll]] for (uint j = 0; j < BM / CN; j++)
-            coopMatStore(sums[i][j], parts, (gl_SubgroupID * BM + j * CN) * BN + i * CM, BN, BY_COLUMNS);
-    barrier();
-    for (uint cell = gl_LocalInvocationIndex; cell < min(BM, M - token0) * BN; cell += THREADS) {
-        float sum = 0;
-        [[unroll]] for (uint part = 0; part < SUBGROUPS; part++) sum += parts[part * BM * BN + cell];
-        uint token = token0 + cell / BN, row = row0 + cell % BN;
-        if (row < N) store(token, row, sum * tokenScale(token));
+            coopMatStore(sums[i][j], parts, (gl_SubgroupID * BM + j * CN) * CM, CM, BY_COLUMNS);
+        barrier();
+        storeRows(token0, row0 + i * CM);
     }
 }

@@ -1,43 +1,57 @@
 #version 460
 // For one token, `integer_dot` is limited by the fixed cost of its dispatches: starting and ending one takes an H100 as
 // long as reading 15 MB. So here the norm, the rounding of X, the product and the gate's product are all one dispatch.
-// A few large workgroups each round X into shared memory while their first weights are being loaded, and then walk
-// through many rows. The cost is that every workgroup repeats the rounding.
+// One large workgroup on each core rounds X into shared memory while its first weights are being loaded, and then walks
+// through many rows. The cost is that every workgroup repeats the rounding. That still pays for up to a few tokens.
 /* toml
 op = "linear"
-summary = "For one token: the norm, the rounding and a gated pair of products in one dispatch"
+summary = "For one token or a few: the norm, the rounding and a gated pair of products in one dispatch"
 parent = "linear/integer_dot"
 types = ["q4_0", "q8_0", "q4_k", "q5_k", "q6_k", "f16"]
 rounds = "int8"
 workgroup = ["THREADS"]
-tile = [1, "SUBGROUPS"]
-grid = ["GROUPS", "M", 1]
-constraints = ["SUBGROUP_SIZE >= 4", "0 < LOADS <= 16", "MOST_GROUPS > 0"]
-fallbacks = [{ SUBGROUPS = 4 }, { SUBGROUPS = 2 }]
+tile = ["BM", "WN * SUBGROUPS // TEAM"]
+grid = ["GROUPS", "ceil_div(M, BM)", 1]
+constraints = ["SUBGROUP_SIZE >= 4", "0 < LOADS <= 16", "MOST_GROUPS > 0", "0 < BM * WN <= SUBGROUP_SIZE", "SUBGROUPS % TEAM == 0"]
+fallbacks = [{ SUBGROUPS = 16 }, { SUBGROUPS = 16, TOKENS = 2 }, { SUBGROUPS = 16, TOKENS = 1 },
+             { SUBGROUPS = 4, TOKENS = 1 }, { SUBGROUPS = 2, TOKENS = 1 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
-depth = "ceil_div(N, MOST_GROUPS * SUBGROUPS) * K // 64"
-auto = "M == 1 and not SOFTWARE"
+depth = "ceil_div(N, GROUPS * WN * SUBGROUPS // TEAM) * BM * WN * K // 64"
+# With more tokens, or more than 2^19 multiply-adds for each core, the matrix units are worth a second dispatch.
+auto = "(M == 1 or M <= 8 and M * N * K <= (1 << 19) * CORES) and not SOFTWARE"
 priority = 70
-variants = [{}, { SUBGROUPS = 8 }]
+# Half as many threads may have twice the registers, which several tokens can use.
+variants = [{}, { SUBGROUPS = 16, LOADS = 4 }]
 
 [parameters]
-MOST_GROUPS = "2 * CORES" # as many workgroups as run at once, so that each core rounds X only twice
-LOADS = 4 # pieces that a lane is loading at once
+MOST_GROUPS = "CORES" # so that each core rounds X only once
+TOKENS = 4 # the most tokens of one workgroup
+ROWS = 0 # 0 lets the shape decide; see WN below
+SHARERS = 0 # likewise; see TEAM
 
 [constants]
 BLOCKS = "max(1, ceil_div(K, 32))"
-# With gate weights, the loads are divided between the two matrices.
-BATCH = "max(1, LOADS // (1 + GATE_WEIGHTS))"
+PIECES = "ceil_div(K, 32 if W_BITS < 8 else 128 // W_BITS)"
+# A workgroup takes 4 or 2 tokens if they fit into 32 KiB once they are rounded, not counting their scales.
+BM = """(4 if min(M, TOKENS) > 2 and SUBGROUPS % 4 == 0 and K <= (4096 if W_BITS == 16 else 8192) else
+         2 if min(M, TOKENS) > 1 and SUBGROUPS % 2 == 0 and K <= (8192 if W_BITS == 16 else 16384) else 1)"""
+# With several tokens, shared memory is the limit, so two rows share each read of X. A row and its gate's already do.
+WN = "ROWS or (2 if 2 <= BM <= SUBGROUP_SIZE // 2 and not GATE_WEIGHTS else 1)"
+# A team has 4 or 2 subgroups if there are that many for each set of rows, and their lanes get 1.5 pieces each or more.
+# The first line rounds the least of those three numbers down to a power of two.
+TEAM = """SHARERS or (1 if SUBGROUPS % 4 else max(1, (1 << ceil_log2(1 + min(
+    4, SUBGROUPS * MOST_GROUPS // max(1, ceil_div(N, WN) * ceil_div(M, BM)), 2 * PIECES // (3 * SUBGROUP_SIZE)))) // 2))"""
 
 [pushed]
-GROUPS = "min(MOST_GROUPS, ceil_div(N, SUBGROUPS))"
+GROUPS = "max(1, min(MOST_GROUPS // max(1, ceil_div(M, BM)), ceil_div(N, WN)))"
 
 [cost]
-# For a few tokens, reading a small matrix again costs less than a second dispatch. Smaller workgroups are considered
-# only where those of 16 subgroups would leave cores idle.
-when = "M <= 6 and (SUBGROUPS >= 16 or N < 16 * CORES)"
-workgroups = "GROUPS * M"
-iterations = "ceil_div(N, GROUPS * SUBGROUPS) * ceil_div(K, 32 * SUBGROUP_SIZE)"
+when = "M <= 4 or M <= 16 and M * N * K <= 1 << 28"
+workgroups = "GROUPS * ceil_div(M, BM)"
+# A piece for each lane of a subgroup takes about 3 + BM units of time, and rounding 45 terms of X takes one. A subgroup
+# that is idle in the last round counts as half busy. An iteration is 64 such units.
+iterations = """((ceil_div(N, WN * GROUPS) * TEAM + ceil_div(N * TEAM, WN * GROUPS * SUBGROUPS) * SUBGROUPS) / 2.0
+                 * WN * IN_LANE * (3 + BM) + BM * K / 45.0) / 64"""
 
 [tune]
 SUBGROUPS = [8, 16, 32]
@@ -46,7 +60,6 @@ LOADS = [2, 4, 8]
 */
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
-#extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_EXT_integer_dot_product : require
 
@@ -60,9 +73,13 @@ LOADS = [2, 4, 8]
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint SUBGROUP_SIZE = 32; // from the device
-layout(constant_id = 2) const uint SUBGROUPS = 16;
+layout(constant_id = 2) const uint SUBGROUPS = 32;
 layout(constant_id = 3) const uint BLOCKS = 128; // blocks of 32 terms in a token
-layout(constant_id = 4) const uint BATCH = 4;    // pieces of a row that a lane requests at once
+layout(constant_id = 4) const uint LOADS = 2;    // the most pieces of one row that a lane requests at once
+layout(constant_id = 5) const uint PIECES = 128; // pieces in a row
+layout(constant_id = 6) const uint BM = 1;       // a workgroup's tokens, which share each load of W
+layout(constant_id = 7) const uint WN = 1;       // the rows in a *set*, which share each read of X
+layout(constant_id = 8) const uint TEAM = 1;     // the subgroups in a *team*, which multiplies one set at a time
 layout(constant_id = 20) const bool BIAS = false;
 layout(constant_id = 21) const bool GATE = false;
 layout(constant_id = 22) const bool RESIDUAL = false;
@@ -97,121 +114,194 @@ layout(push_constant) uniform Problem {
 #include "weights.glsl"
 #include "round_to_bytes.glsl"
 
-// A *chunk* is 8 terms of X, divided by the scale of their block of 32. It holds bytes, or f16 if the weights are f16.
-#if IS_QUANTISED
-#define Chunk uvec2
-#else
-#define Chunk uvec4
-#endif
-const uint CHUNKS = 4 * BLOCKS, IN_PIECE = TERMS / 8, ITERATIONS = (CHUNKS + THREADS - 1) / THREADS;
-shared Chunk chunks[IN_PIECE][CHUNKS / IN_PIECE]; // so that neighbouring lanes read neighbouring banks
-shared uvec2 summaries[BLOCKS];                   // a block's scale, and the sums of its two halves in 16 bits each
-shared float squares[SUBGROUPS];
+// A *chunk* is 8 terms of X. Each token is rounded by HELPERS subgroups, whose lanes take a chunk in each iteration.
+const uint CHUNKS = 4 * BLOCKS, HELPERS = SUBGROUPS / BM, STRIDE = HELPERS * SUBGROUP_SIZE;
+const uint ITERATIONS = (CHUNKS + STRIDE - 1) / STRIDE;
+
+// X, divided by the scale of each block of 32 terms. A uvec4 holds 16 bytes, or 8 f16 if the weights are f16. The piece
+// is the last index, so that neighbouring lanes read neighbouring banks.
+shared uvec4 rounded[BM][(TERMS + 15) / 16][BLOCKS * (32 / TERMS)];
+shared uvec2 summaries[BM][BLOCKS]; // a block's scale, and the sum of its bytes, or of either half in 16 bits each
+shared float squares[BM][HELPERS];
+shared vec2 shares[SUBGROUPS][BM * WN];
+
+// Returns what subgroupAdd would. NVIDIA's subgroupAdd has a branch, so several of them cannot overlap as these can.
+float sumOfLanes(float sum) {
+    [[unroll]] for (uint distance = 1; distance < SUBGROUP_SIZE; distance *= 2) sum += subgroupShuffleXor(sum, distance);
+    return sum;
+}
 
 // Returns 8 terms of X, times the norm's gains, or zeros past the end. It adds the terms' squares to `square`.
 mat2x4 loadChunk(uint token, uint chunk, inout float square) {
     mat2x4 terms;
     [[unroll]] for (uint i = 0; i < 2; i++) {
-        uint quad = min(2 * chunk + i, (K - 1) / 4);
-        terms[i] = vec4(X[token * (ldx / 4) + quad]) * float(quad == 2 * chunk + i);
+        bool isPast = (IS_QUANTISED == 0 || CHUNKS % STRIDE > 0) && 4 * (2 * chunk + i) >= K;
+        uint quad = isPast ? 0 : 2 * chunk + i;
+        terms[i] = vec4(X[token * (ldx / 4) + quad]) * float(!isPast);
         square += dot(terms[i], terms[i]);
         if (NORM) terms[i] *= gain[quad];
     }
     return terms;
 }
 
-// Rounds a chunk into shared memory. Four neighbouring lanes hold one block, and find its largest term by shuffles.
-void roundChunk(uint chunk, mat2x4 terms) {
+// Returns a word whose lowest byte is term * factor, rounded. The last bit of a float near 1.5 * 2^23 is worth 1, so
+// adding that number rounds without a conversion, which is slow on many chips.
+uint asByte(float term, float factor) {
+    precise float shifted = fma(term, factor, 12582912.0);
+    return floatBitsToUint(shifted);
+}
+
+// Rounds a chunk of token t into shared memory. Four neighbouring lanes hold one block, and find its largest term by
+// shuffles. If that is infinite or NaN the bytes mean nothing, but the block's scale then leaves no sum finite.
+void roundChunk(uint t, uint chunk, mat2x4 terms) {
     uint peak = max(peakBits(terms[0]), peakBits(terms[1]));
     peak = max(peak, subgroupShuffleXor(peak, 1));
     peak = max(peak, subgroupShuffleXor(peak, 2));
-    terms = mat2x4(onByteScale(terms[0], peak), onByteScale(terms[1], peak));
-    Chunk words = Chunk(0);
+    float factor = peak > floatBitsToUint(SMALLEST_PEAK) ? 127 / uintBitsToFloat(peak) : 0;
+    bool exists = CHUNKS % STRIDE == 0 || chunk < CHUNKS;
     int sum = 0;
 #if IS_QUANTISED
+    uvec2 own = uvec2(0);
     [[unroll]] for (uint word = 0; word < 2; word++)
         [[unroll]] for (uint byte = 0; byte < 4; byte++) {
-            int value = int(roundEven(terms[termOf(word, byte) / 4][termOf(word, byte) % 4]));
-            words[word] |= (value & 255) << (8 * byte);
-            sum += value;
+            uint k = termOf(word, byte);
+            own[word] = bitfieldInsert(own[word], asByte(terms[k / 4][k % 4], factor), int(8 * byte), 8);
         }
+    uvec4 bytes = uvec4(own, subgroupShuffleXor(own, 1)); // half a block, which is in order in the even lanes
+    if (exists && chunk % 2 == 0) rounded[t][chunk % (TERMS / 8) / 2][chunk / (TERMS / 8)] = bytes;
+    [[unroll]] for (uint word = 0; word < 4; word++) sum += dotPacked4x8EXT(int(bytes[word]), 0x01010101);
+    int secondHalf = subgroupShuffleXor(sum, 2);
+    sum = TERMS_PER_SCALE == 32 ? sum + secondHalf : (sum & 0xffff) | (secondHalf << 16);
 #else
-    words = uvec4(packHalf2x16(terms[0].xy), packHalf2x16(terms[0].zw), packHalf2x16(terms[1].xy), packHalf2x16(terms[1].zw));
+    terms *= factor;
+    if (exists) rounded[t][0][chunk] = uvec4(packHalf2x16(terms[0].xy), packHalf2x16(terms[0].zw), packHalf2x16(terms[1].xy), packHalf2x16(terms[1].zw));
 #endif
-    sum += subgroupShuffleXor(sum, 1);
-    uint sums = (sum & 0xffff) | (subgroupShuffleXor(sum, 2) << 16); // both halves of the block, in its first lane
-    if (chunk < CHUNKS) chunks[chunk % IN_PIECE][chunk / IN_PIECE] = words;
-    if (chunk < CHUNKS && chunk % 4 == 0) summaries[chunk / 4] = uvec2(floatBitsToUint(uintBitsToFloat(peak) / 127), sums);
+    if (exists && chunk % 4 == 0) summaries[t][chunk / 4] = uvec2(floatBitsToUint(uintBitsToFloat(peak) / 127), sum);
 }
 
-// Returns the dot product of piece number p of a row with the rounded terms of X that go with it.
-float timesX(Piece piece, uint p) {
-    uvec2 summary = summaries[p / (32 / TERMS)];
-    float total = 0;
 #if IS_QUANTISED
-    [[unroll]] for (uint run = 0; run < TERMS / 16; run++) {
-        ivec4 bytes = ivec4(chunks[2 * run][p], chunks[2 * run + 1][p]);
-        int sum = 0;
-        [[unroll]] for (uint word = 0; word < 4; word++) sum += dotPacked4x8EXT(codesOf(piece, 4 * run + word), bytes[word]);
-        total += scaled(piece, run, sum, bitfieldExtract(int(summary.y), int(16 * run), 16));
-    }
+// Returns the sum of a run of 16 codes of piece number p, times the bytes of token t that go with them.
+int timesBytes(Piece piece, uint run, uint t, uint p) {
+    ivec4 bytes = ivec4(rounded[t][run][p]);
+    int sum = 0;
+    [[unroll]] for (uint word = 0; word < 4; word++) sum += dotPacked4x8EXT(codesOf(piece, 4 * run + word), bytes[word]);
+    return sum;
+}
+#endif
+
+// Returns the dot product of piece number p of a row with the rounded terms of token t that go with it.
+float timesX(Piece piece, uint t, uint p) {
+    uvec2 summary = summaries[t][p / (32 / TERMS)];
+    float total = 0;
+#if IS_QUANTISED && TERMS_PER_SCALE == 32
+    total = scaled(piece, 0, timesBytes(piece, 0, t, p) + timesBytes(piece, 1, t, p), int(summary.y));
+#elif IS_QUANTISED
+    [[unroll]] for (uint run = 0; run < TERMS / 16; run++)
+        total += scaled(piece, run, timesBytes(piece, run, t, p), bitfieldExtract(int(summary.y), int(16 * run), 16));
 #else
-    [[unroll]] for (uint i = 0; i < 4; i++) total += dot(unpackHalf2x16(piece.codes[i]), unpackHalf2x16(chunks[0][p][i]));
+    uvec4 pairs = rounded[t][0][p];
+    [[unroll]] for (uint i = 0; i < 4; i++) total += dot(unpackHalf2x16(piece.codes[i]), unpackHalf2x16(pairs[i]));
 #endif
     return uintBitsToFloat(summary.x) * total;
 }
 
-Piece pieces[BATCH][MATRICES];
-uint pieceAt(uint first, uint i) { return first + i * SUBGROUP_SIZE + gl_SubgroupInvocationID; }
+// A team's LANES take neighbouring pieces of a row. Past the row's end they take its last piece, and add nothing.
+// A lane's pieces are cut into equal batches.
+const uint LANES = TEAM * SUBGROUP_SIZE, IN_LANE = PIECES > 0 ? (PIECES + LANES - 1) / LANES : 1;
+const uint BATCHES = (IN_LANE + LOADS - 1) / LOADS, BATCH = (IN_LANE + BATCHES - 1) / BATCHES;
+uint laneInTeam() { return gl_SubgroupID % TEAM * SUBGROUP_SIZE + gl_SubgroupInvocationID; }
+bool isInRow(uint p) { return PIECES % (BATCH * LANES) == 0 || p < PIECES; }
+uint clampedToRow(uint p) { return isInRow(p) ? p : PIECES - 1; }
 
-// Requests a piece. Past an edge it loads one that is already in the cache, which then adds nothing to a stored sum.
-void fetch(uint row, uint first, uint i) {
-    uint at = row < N ? row * piecesInRow() + min(pieceAt(first, i), piecesInRow() - 1) : 0;
-    [[unroll]] for (uint m = 0; m < MATRICES; m++) pieces[i][m] = loadPiece(m == 1, at);
-}
+Piece pieces[BATCH][WN][MATRICES];
 
-// Rounds X into shared memory, requests the first weights, and returns the norm's factor. Each block is divided by its
-// own largest term, so the factor would not change the rounding, and can be applied to the finished sums.
-float prepare(uint token, uint row) {
-    mat2x4 terms[ITERATIONS];
-    uint own = gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
-    float square = 0;
-    [[unroll]] for (uint i = 0; i < ITERATIONS; i++) terms[i] = loadChunk(token, i * THREADS + own, square);
-    [[unroll]] for (uint i = 0; i < BATCH; i++) fetch(row, 0, i);
-    [[unroll]] for (uint i = 0; i < ITERATIONS; i++) roundChunk(i * THREADS + own, terms[i]);
-    if (NORM) square = subgroupAdd(square);
-    if (NORM && subgroupElect()) squares[gl_SubgroupID] = square;
-    barrier();
-    if (!NORM) return 1;
-    square = 0;
-    for (uint i = gl_SubgroupInvocationID; i < SUBGROUPS; i += SUBGROUP_SIZE) square += squares[i];
-    return inversesqrt(subgroupAdd(square) / K + epsilon);
-}
-
-// Returns the products of X with a row of W and with that row of the gate's weights. Right after a piece is used, the
-// next one is requested in its place.
-vec2 multiply(uint row, uint nextRow) {
-    vec2 sums = vec2(0);
-    [[dont_unroll]] for (uint first = 0; first < piecesInRow(); first += BATCH * SUBGROUP_SIZE) {
-        uint next = first + BATCH * SUBGROUP_SIZE;
-        [[unroll]] for (uint i = 0; i < BATCH; i++) {
-            uint p = min(pieceAt(first, i), piecesInRow() - 1);
-            [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m] += timesX(pieces[i][m], p) * float(p == pieceAt(first, i));
-            fetch(next < piecesInRow() ? row : nextRow, next < piecesInRow() ? next : 0, i);
+// Requests a batch of pieces from each row of a set. For a row past the edge it loads one that is in the cache.
+void fetch(uint row0, uint first) {
+    [[unroll]] for (uint i = 0; i < BATCH; i++)
+        [[unroll]] for (uint r = 0; r < WN; r++) {
+            uint at = row0 + r < N ? (row0 + r) * PIECES + clampedToRow(first + i * LANES + laneInTeam()) : 0;
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) pieces[i][r][m] = loadPiece(m == 1, at);
         }
-    }
-    return vec2(subgroupAdd(sums.x), GATE_WEIGHTS ? subgroupAdd(sums.y) : 0);
 }
+
+// Rounds the tokens into shared memory, and requests the first weights meanwhile.
+void prepare(uint token0, uint row0) {
+    mat2x4 terms[ITERATIONS];
+    uint t = gl_SubgroupID % BM, helper = gl_SubgroupID / BM, own = helper * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    bool hasChunks = CHUNKS >= STRIDE || helper * SUBGROUP_SIZE < CHUNKS; // short tokens leave subgroups idle
+    float square = 0;
+    [[unroll]] for (uint i = 0; i < ITERATIONS; i++)
+        if (hasChunks) terms[i] = loadChunk(min(token0 + t, M - 1), i * STRIDE + own, square);
+    fetch(row0, 0);
+    [[unroll]] for (uint i = 0; i < ITERATIONS; i++) if (hasChunks) roundChunk(t, i * STRIDE + own, terms[i]);
+    if (NORM) square = sumOfLanes(square);
+    if (NORM && gl_SubgroupInvocationID == 0) squares[t][helper] = square;
+    barrier();
+}
+
+// Returns the norm's factor for token t. Each block is divided by its own largest term, so the factor would not change
+// the rounding, and can be applied to the finished sums.
+float normFactor(uint t) {
+    float square = 0;
+    [[unroll]] for (uint helper = 0; helper < HELPERS; helper++) square += squares[t][helper];
+    return inversesqrt(square / K + epsilon);
+}
+
+// Multiplies the tokens by a set of rows of W, and of the gate's weights. Lane t * WN + r returns the subgroup's two
+// sums for token t and row r. As soon as a batch is used, the next one is requested, which may belong to the next set.
+vec2 multiply(uint row0, uint nextRow0) {
+    vec2 sums[BM * WN];
+    [[unroll]] for (uint cell = 0; cell < BM * WN; cell++) sums[cell] = vec2(0);
+    [[dont_unroll]] for (uint first = 0; first < PIECES; first += BATCH * LANES) {
+        [[unroll]] for (uint i = 0; i < BATCH; i++)
+            [[unroll]] for (uint cell = 0; cell < BM * WN; cell++)
+                [[unroll]] for (uint m = 0; m < MATRICES; m++) {
+                    uint p = first + i * LANES + laneInTeam();
+                    sums[cell][m] += timesX(pieces[i][cell % WN][m], cell / WN, clampedToRow(p)) * float(isInRow(p));
+                }
+        bool isLast = first + BATCH * LANES >= PIECES;
+        if (!isLast || nextRow0 < N) fetch(isLast ? nextRow0 : row0, isLast ? 0 : first + BATCH * LANES);
+    }
+    vec2 own = vec2(0);
+    [[unroll]] for (uint cell = 0; cell < BM * WN; cell++) {
+        vec2 total = vec2(sumOfLanes(sums[cell].x), GATE_WEIGHTS ? sumOfLanes(sums[cell].y) : 0);
+        if (gl_SubgroupInvocationID == cell) own = total;
+    }
+    return own;
+}
+
+// Returns the sums of a whole team in its first subgroup. The whole workgroup must call this together.
+vec2 sumOfTeam(vec2 sums) {
+    barrier();
+    if (gl_SubgroupInvocationID < BM * WN) shares[gl_SubgroupID][gl_SubgroupInvocationID] = sums;
+    barrier();
+    if (laneInTeam() < BM * WN) [[unroll]] for (uint i = 1; i < TEAM; i++) sums += shares[gl_SubgroupID + i][laneInTeam()];
+    return sums;
+}
+
+// Returns what the cell's result is to be added to.
+float residualAt(uint token, uint row) { return RESIDUAL && token < M && row < N ? float(Y[token * ldy + row]) : 0; }
 
 void main() {
     uvec3 group = firstGroup + gl_WorkGroupID;
-    uint token = group.y, row = gl_SubgroupID * GROUPS + group.x;
-    float factor = K > 0 ? prepare(token, row) : 1;
-    for (; row < N; row += SUBGROUPS * GROUPS) {
-        float old = RESIDUAL && subgroupElect() ? float(Y[token * ldy + row]) : 0;
-        vec2 sums = factor * multiply(row, row + SUBGROUPS * GROUPS);
-        float sum = BIAS ? sums.x + bias[row] : sums.x, g = GATE ? gate[token * ldGate + row] : sums.y;
-        if (GATE || GATE_WEIGHTS) sum *= g / (1 + exp(min(-g, 80))); // SiLU; the min keeps exp finite
-        if (subgroupElect()) Y[token * ldy + row] = TARGET(old + sum);
+    // The sets are dealt out to the workgroups first, and then to their teams, so every core gets an equal share.
+    uint teamOffset = gl_SubgroupID / TEAM * GROUPS * WN, stride = SUBGROUPS / TEAM * GROUPS * WN;
+    uint row0 = group.x * WN + teamOffset;
+    // A team's first BM * WN lanes each store one cell. The others get a token past the edge.
+    uint t = laneInTeam() / WN, r = laneInTeam() % WN, token = t < BM ? group.y * BM + t : M;
+    float old = residualAt(token, row0 + r);
+    if (PIECES > 0) prepare(group.y * BM, row0);
+    float factor = NORM && PIECES > 0 ? normFactor(min(t, BM - 1)) : 1;
+    // A team without a row must still come to sumOfTeam's barriers, as long as the first team has one.
+    [[dont_unroll]] for (; row0 - (TEAM > 1 ? teamOffset : 0) < N; row0 += stride) {
+        vec2 sums = row0 < N ? multiply(row0, row0 + stride) : vec2(0);
+        sums = factor * (TEAM > 1 ? sumOfTeam(sums) : sums);
+        uint row = row0 + r;
+        if (token < M && row < N) {
+            float sum = BIAS ? sums.x + bias[row] : sums.x, g = GATE ? gate[token * ldGate + row] : sums.y;
+            if (GATE || GATE_WEIGHTS) sum *= g / (1 + exp(min(-g, 80))); // SiLU; the min keeps exp finite
+            Y[token * ldy + row] = TARGET(old + sum);
+        }
+        old = residualAt(token, row + stride);
     }
 }

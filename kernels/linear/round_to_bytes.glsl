@@ -8,12 +8,14 @@ uint peakBits(vec4 terms) {
     return max(max(bits.x, bits.y), max(bits.z, bits.w));
 }
 
+#define SMALLEST_PEAK 1e-36 // 127 divided by a smaller one could overflow
+
 // Returns terms on a scale on which their block's largest magnitude, whose bits are `peak`, is 127. They become zeros
 // if 127 / peak could overflow. They do too if the peak is infinite or NaN, which no byte can hold; the block's scale,
 // peak / 127, then turns every sum with this token into NaN.
 vec4 onByteScale(vec4 terms, uint peak) {
     const uint INFINITY_BITS = 0x7f800000;
-    bool isUsable = peak > floatBitsToUint(1e-36) && peak < INFINITY_BITS;
+    bool isUsable = peak > floatBitsToUint(SMALLEST_PEAK) && peak < INFINITY_BITS;
     return isUsable ? terms * (127 / uintBitsToFloat(peak)) : vec4(0);
 }
 

@@ -102,6 +102,8 @@ float weight(uint row, uint k) {
 // and, for the integer dot products of a quantised type,
 //   codesOf(piece, word)             four codes as the bytes of a word
 //   scaled(piece, run, sum, plain)   once more, for sums that are whole numbers
+//   TERMS_PER_SCALE                  32 if a piece's two runs have the same scales, so that one call of `scaled` may
+//                                    take the sums of both, and otherwise 16
 //
 // docs/linear.md lists all that a new type needs.
 // ================================================================================================================
@@ -197,6 +199,7 @@ uint pairOf(Piece piece, uint chunk, uint i) {
     return packFloat2x16(codes * float16_t(scaleOf(piece)));
 }
 
+#define TERMS_PER_SCALE 16
 int codesOf(Piece piece, uint word) { return int(piece.codes[word]); }
 float scaled(Piece piece, uint run, int sum, int plain) { return scaleOf(piece) * sum; }
 
@@ -216,6 +219,7 @@ uint pairOf(Piece piece, uint chunk, uint i) {
     return packFloat2x16(asHalves(nibblePair(piece.codes[chunk], i), i, 8.0hf) * float16_t(scaleOf(piece)));
 }
 
+#define TERMS_PER_SCALE 32
 int codesOf(Piece piece, uint word) { return int(nibblesAsBytes(piece, word)); }
 
 // The sum of (code - 8) * x is the sum of code * x, less 8 times the sum of x.
@@ -250,6 +254,7 @@ uint pairOf(Piece piece, uint chunk, uint i) {
     return packFloat2x16(fma(asHalves(nibblePair(piece.codes[chunk], i) | high, i, 0.0hf), both.xx, both.yy));
 }
 
+#define TERMS_PER_SCALE 32
 int codesOf(Piece piece, uint word) {
     return int(nibblesAsBytes(piece, word) | (movedToBit4(piece.high.x, 4 * (word % 2) + word / 2) & 0x10101010));
 }
@@ -284,6 +289,7 @@ uint pairOf(Piece piece, uint chunk, uint i) {
     return packFloat2x16(codes * scale);
 }
 
+#define TERMS_PER_SCALE 16
 int codesOf(Piece piece, uint word) {
     return int(nibblesAsBytes(piece, word) | (((piece.high[word / 4] >> (2 * (word % 4))) & 0x03030303) << 4));
 }

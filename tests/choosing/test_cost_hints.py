@@ -88,7 +88,7 @@ def test_every_variant_of_linear_suits_an_h100_and_the_model_counts_the_workgrou
     variants = linear_variants()
     assert len(variants) == sum(len(rung.header.variants) for rung in rungs_with_variants(LINEAR, Q4_0))
     considered = set()
-    for problem in (linear_problem(m, 2048, 4096) for m in (1, 3, 12, 200, 5000)):
+    for problem in (linear_problem(m, n, 4096) for m in (1, 3, 12, 200, 5000) for n in (2048, 8192)):
         screened = [one for one in screen(problem, variants, model_cores=132, device_cores=132) if one.loads]
         assert screened
         for index, loads, _ in screened:

@@ -21,7 +21,7 @@ FOLLOWERS = {
     "gemv": ("GROUPS", 4, (2, 21, 25000)),
     "coopmat_split": ("GROUPS", 2, (17, 21, 3100)),
     "last_wave": ("PLACES", 2, (130, 300, 530)),
-    "linear/one_token": ("MOST_GROUPS", 2, (1, 2001, 64)),
+    "linear/one_token": ("MOST_GROUPS", 1, (1, 2001, 64)),
     "linear/packed": ("PLACES", 1, (17, 70, 1568)),
     "attention/decode": ("GROUPS", 12, (1, 4001, 16)),
 }

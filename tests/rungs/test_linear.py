@@ -73,6 +73,38 @@ def test_one_token_rounds_only_to_f16_for_f16_weights():
     assert verdict(strict, catalog.problem_for(strict, (1, 64, 515), strict.precision("f16"), {})).status == "ok"
 
 
+@pytest.mark.parametrize(
+    ("shape", "tokens", "rows", "team"),
+    [
+        ((1, 8192, 8192), 1, 1, 1),
+        ((1, 2048, 8192), 1, 1, 2),
+        ((1, 1024, 8192), 1, 1, 4),
+        ((1, 1024, 1024), 1, 1, 1),
+        ((3, 8192, 4096), 4, 2, 1),
+        ((2, 1024, 8192), 2, 2, 4),
+        ((2, 8192, 20480), 1, 1, 1),
+    ],
+)
+def test_one_token_takes_the_tokens_that_fit_and_shares_only_rows_that_are_few_and_long(shape, tokens, rows, team):
+    problem = op_named("linear").create(shape, PRECISIONS["q4_0"], {})
+    (only_pass,) = unfitted_card().plan(catalog.find("linear/one_token"), problem).launch.passes
+    assert only_pass.constants[6:9] == (tokens, rows, team)  # the ids of BM, WN and TEAM
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tokens", "options", "settings"),
+    [
+        ("q4_0", 7, {"norm": True, "residual": True}, {"SHARERS": 2}),
+        ("q6_k", 3, {"norm": True, "gate_weights": True}, {"SHARERS": 4, "LOADS": 1}),
+        slow("q8_0", 2, {"bias": True, "gate": True}, {"SHARERS": 1, "ROWS": 3}),
+    ],
+)
+def test_one_token_is_right_when_the_last_round_leaves_teams_without_a_row(dtype, tokens, options, settings):
+    rung = available("linear/one_token", dtype)
+    problem = catalog.problem_for(rung, (tokens, 53, 1280), rung.precision(dtype), options)
+    assert verdict(rung, problem, {"SUBGROUPS": 8, "MOST_GROUPS": 3, **settings}).status == "ok"
+
+
 @pytest.mark.parametrize(("gated", "by_lanes"), [(True, 0), slow(False, 1)])
 def test_packed_adds_unequal_slices_of_a_last_wave_that_follows_whole_ones(gated, by_lanes):
     rung, settings = available("linear/packed", "q8_0"), {"PLACES": 7, "BY_LANES": by_lanes}
@@ -89,6 +121,8 @@ def test_packed_adds_unequal_slices_of_a_last_wave_that_follows_whole_ones(gated
     ("shape", "expected"),
     [
         ((1, 4096, 4096), "one_token"),
+        ((4, 2048, 2048), "one_token"),
+        ((4, 16384, 4096), "fragments"),
         ((32, 4096, 4096), "fragments"),
         ((320, 4096, 4096), "tiled"),
         ((512, 2048, 2048), "tiled"),
