@@ -15,7 +15,7 @@ from harness.ops import interface_of, op_for
 from harness.ops.problem import Problem
 from harness.ops.storage import Storage
 from harness.planning.plan import Library, Plan
-from harness.planning.shader.constants import DEFAULT_CORES, CellCounter, even_share
+from harness.planning.shader.constants import DEFAULT_CORES, FragmentFacts, even_share
 from harness.planning.shader.planner import SpillCounter, plan_launches
 from harness.planning.stored import FOLDERS, fitted_cores
 from harness.rungs.c_compiler import compiler
@@ -26,7 +26,7 @@ from harness.runtime.cpu.features import cpu_name, instruction_sets
 from harness.runtime.cpu.kernel import build_kernel
 from harness.runtime.job import Device
 from harness.runtime.vulkan.discovery import select_device
-from harness.runtime.vulkan.fragment_probe import probed_sum_cells
+from harness.runtime.vulkan.fragment_probe import probed_row_run, probed_sum_cells
 from harness.runtime.vulkan.info import DeviceInfo
 from harness.runtime.vulkan.job import Schedule
 from harness.runtime.vulkan.statistics import spills_of
@@ -90,13 +90,14 @@ class Machine:
         return spills_of if self.has_real_gpu and not self.gpu.has_nvidias_driver else None
 
     @property
-    def cell_counter(self) -> CellCounter:
-        """The function that tells how many cells of an accumulator each lane holds.
+    def fragment_facts(self) -> FragmentFacts:
+        """The functions that tell how the GPU divides a fragment among the lanes. A real GPU is probed.
 
-        NVIDIA's driver and lavapipe are known to share them evenly, as Mesa does for a chip that cannot run the probe.
+        NVIDIA's driver and lavapipe share the cells evenly, as Mesa does on a chip that it only compiles for.
         """
-        is_known = self.gpu.has_nvidias_driver or not self.has_real_gpu or is_compile_only()
-        return even_share if is_known else probed_sum_cells
+        if not self.has_real_gpu or is_compile_only():
+            return FragmentFacts()
+        return FragmentFacts(even_share if self.gpu.has_nvidias_driver else probed_sum_cells, probed_row_run)
 
     def preferring_shaders(self) -> "Machine":
         """Return this machine with its device named, so that "auto" picks a shader even on the software driver."""
@@ -149,7 +150,7 @@ class Machine:
 
     def _shader_plan(self, rung: Rung, problem: Problem, settings: Settings) -> Plan:
         interface = interface_of(problem)
-        launches, caveat = plan_launches(rung, interface, settings, self.gpu, self.spill_counter, self.cell_counter)
+        launches, caveat = plan_launches(rung, interface, settings, self.gpu, self.spill_counter, self.fragment_facts)
         launch = launches[0]
         tiles = _block_sizes(launch.names, problem)
         for sizes, text in zip(tiles, rung.part(launch.part).header.tile, strict=False):

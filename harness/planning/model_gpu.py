@@ -10,7 +10,7 @@ from harness.arrays.layout import MAX_BUFFER_BYTES
 from harness.errors import BadInput
 from harness.planning.machine import Machine
 from harness.planning.shader.capabilities import ALL_GRANTS
-from harness.planning.shader.constants import CellCounter, even_share
+from harness.planning.shader.constants import FragmentFacts, nvidias_run
 from harness.planning.stored import SHIPPED
 from harness.runtime.vulkan.info import DeviceInfo, Heap, MatrixShape, Queue, WorkgroupShape
 from harness.system.files import read_text
@@ -69,8 +69,9 @@ class Described(Machine):
         return None
 
     @property
-    def cell_counter(self) -> CellCounter:
-        return even_share
+    def fragment_facts(self) -> FragmentFacts:
+        is_nvidia = self.description.has_nvidias_driver or self.description.name == MODEL_GPU.name
+        return FragmentFacts(row_run=nvidias_run) if is_nvidia else FragmentFacts()
 
 
 def described_by(path: Path) -> Described:

@@ -13,6 +13,7 @@ from harness.ops import interface_of
 from harness.ops.problem import Problem
 from harness.planning.machine import stored_for
 from harness.planning.model_gpu import LANES, MODEL_GPU, Described, with_lanes
+from harness.planning.shader.constants import ROW_RUN
 from harness.results.plan_records import Digests, PlanRecord
 from harness.rungs.rung import Rung
 from harness.runtime.cpu.kernel import checked_scratch_bytes, default_parameters
@@ -51,9 +52,10 @@ def _without_alternatives(rung: Rung) -> Rung:
 def on_stand_in(rung: Rung, problem: Problem, record: PlanRecord) -> Iterator[Digests]:
     """Yield the digests of each plan that a driver's limits and spill counts could lead to for this shader."""
     machine = _stand_in(record.from_device)
+    layout = {ROW_RUN: record.from_device[ROW_RUN]} if ROW_RUN in record.from_device else {}
     for candidate in ({}, *rung.header.fallbacks, *rung.header.leaner):
         with contextlib.suppress(BadInput, Unavailable):
-            plan = machine.plan(_without_alternatives(rung), problem, {**candidate, **record.settings})
+            plan = machine.plan(_without_alternatives(rung), problem, {**layout, **candidate, **record.settings})
             yield shader_digests(rung, plan)
 
 

@@ -82,13 +82,16 @@ def rdna4(shape: FragmentShape, cell_bytes: int) -> Array:
 def nvidia(shape: FragmentShape, cell_bytes: int) -> Array:
     """Deal out blocks of 8 rows, in which four lanes share a row, as the PTX manual gives for `mma` since Turing.
 
-    A lane holds a pair of cells in each block, or four bytes of an operand. The blocks go down first, and B is
-    transposed. Which element of a Vulkan fragment is which register of `mma` is assumed, and was not measured.
+    A lane holds a pair of cells in each block, or four bytes of an operand, and B is transposed. The blocks go across
+    first. That order was measured on an H200 for a 16-bit A and the accumulator, and is assumed for the others.
     """
     element, lane = _elements_and_lanes(shape)
     run = 2 if shape.use == ACCUMULATOR else WORD_BYTES // cell_bytes
-    block, blocks_down = element // run, (shape.cols if shape.use == USE_B else shape.rows) // 8
-    line, position = block % blocks_down * 8 + lane // 4, (block // blocks_down * 4 + lane % 4) * run + element % run
+    block, blocks_across = element // run, (shape.rows if shape.use == USE_B else shape.cols) // (4 * run)
+    line, position = (
+        block // blocks_across * 8 + lane // 4,
+        (block % blocks_across * 4 + lane % 4) * run + element % run,
+    )
     return np.asarray(position * shape.cols + line if shape.use == USE_B else line * shape.cols + position)
 
 

@@ -19,7 +19,8 @@ from harness.runtime.vulkan.launch import Launch
 from harness.system.build import run_tool
 
 DIGEST_LENGTH = 10
-DEVICE_NAMES = ("SUBGROUP_SIZE", "CM", "CN", "CK", "CORES")  # the names in a header whose values the device decides
+# The names in a header whose values the device decides.
+DEVICE_NAMES = ("SUBGROUP_SIZE", "CM", "CN", "CK", "CORES", "ROW_RUN")
 NO_ADDRESSES = (0,) * 64  # stands for the buffers' device addresses, which differ from run to run
 
 

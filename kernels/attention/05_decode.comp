@@ -24,8 +24,8 @@ depth = "N // (SLICES * SUBGROUPS)"
 auto = "M * GROUP <= 16"
 priority = 30
 variants = [{}]
-# These macros give the GLSL the device's number of cores, and 1 if the problem has lengths, at binding 6.
-defines = { CORES = "${CORES}", LENGTHS = "${LENGTHS}" }
+# These macros give the GLSL the device's number of cores, and the two options that each add a binding.
+defines = { CORES = "${CORES}", LENGTHS = "${LENGTHS}", ROPE = "${ROPE}" }
 
 [constants]
 CHUNK = "16 // INPUT_BYTES" # elements in 16 bytes
@@ -62,8 +62,9 @@ TN = [1, 2, 4, 8]
 #define DTYPE_f32
 #endif
 
-#ifndef CORES // the header defines it; this value only lets the file compile alone
+#ifndef CORES // the header defines these; the values here only let the file compile alone
 #define CORES 16
+#define ROPE 0
 #endif
 
 layout(local_size_x_id = 0) in;
@@ -88,7 +89,6 @@ const uint THREADS = SUBGROUPS * SUBGROUP_SIZE;
 const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN, CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK;
 const uint MERGED = SLICES < SUBGROUP_SIZE ? SLICES : SUBGROUP_SIZE; // slices that the second pass loads at once
 
-layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
 layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
 layout(binding = 2) readonly buffer BufferV { uvec4 V[]; };
 layout(binding = 3) writeonly buffer BufferO { INPUT O[]; };
@@ -109,6 +109,17 @@ layout(binding = 6) readonly buffer BufferLengths { int lengths[]; };
 uint keyCount;
 #else
 #define keyCount N
+#endif
+
+// With ROPE, the last of those keys belongs to a new token, and is not in the cache yet.
+#if ROPE
+#include "new_token.glsl"
+uvec4 chunkOfQ(uint row, uint column) { return newQuery(row, column); }
+uint cachedKeys() { return max(keyCount, 1) - 1; }
+#else
+layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
+uvec4 chunkOfQ(uint row, uint column) { return Q[row * STORED + column]; }
+uint cachedKeys() { return keyCount; }
 #endif
 
 // HIDDEN is minus infinity, the score of a key that is masked out. A running maximum starts at the lowest finite float
@@ -157,18 +168,50 @@ float across(float value, uint nearest, uint end, bool largest) {
 
 // A lane takes every LANES-th chunk of a row. Past the row's end it reads the last chunk, and its part of Q is zero.
 uint ownChunk(uint c) { return c * LANES + gl_SubgroupInvocationID % LANES; }
-uint indexOf(uint row, uint c) { return row * STORED + min(ownChunk(c), STORED - 1); }
+uint ownColumn(uint c) { return min(ownChunk(c), STORED - 1); }
 
 // The rows of Q that share a key head lie together. Each team of LANES lanes has a softmax of its own until the end:
 // `peak` is its running maximum, and `total` is the sum of its weights.
 float queries[ROWS][OWN], sums[ROWS][OWN], peak[ROWS], total[ROWS];
+
+// Returns the product of query i with a key, times the scale. Each lane of the team gives its own chunks of the key.
+float scoreOf(uint i, uvec4 key[CHUNKS]) {
+    float sum = 0;
+    [[unroll]] for (uint d = 0; d < OWN; d++) sum = fma(queries[i][d], element(key[d / CHUNK], d % CHUNK), sum);
+    precise float score = scale * across(sum, 1, LANES, false); // rounded once, for the maximum and for exp
+    return score;
+}
+
+#if ROPE
+// Starts the softmax of the first team of the first part with the new token, which that team also stores in the cache.
+void addNewToken(uint keyHead, uint row0, bool isFirstPart) {
+    bool isOwner = isFirstPart && gl_SubgroupInvocationID < LANES && keyCount > 0;
+    uvec4 key[CHUNKS], value[CHUNKS];
+    [[unroll]] for (uint c = 0; c < CHUNKS; c++) {
+        key[c] = newKeyOrValue(keyHead, false, ownColumn(c));
+        value[c] = newKeyOrValue(keyHead, true, ownColumn(c));
+    }
+    [[unroll]] for (uint i = 0; i < ROWS; i++) {
+        float score = masked(scoreOf(i, key), min(row0 + i, (keyHead + 1) * sharing - 1), 0, cachedKeys());
+        score = isOwner ? score : HIDDEN;
+        peak[i] = max(score, LOWEST);
+        total[i] = exp(score - peak[i]);
+        [[unroll]] for (uint d = 0; d < OWN; d++) sums[i][d] = total[i] * element(value[d / CHUNK], d % CHUNK);
+    }
+    [[unroll]] for (uint c = 0; c < CHUNKS; c++)
+        if (isOwner && row0 == keyHead * sharing && ownChunk(c) < STORED) {
+            newK[(keyHead * N + cachedKeys()) * STORED + ownChunk(c)] = key[c];
+            newV[(keyHead * N + cachedKeys()) * STORED + ownChunk(c)] = value[c];
+        }
+}
+#endif
 
 // Adds TN keys and their values to the online softmax of each of this workgroup's queries.
 void addKeys(uint keyHead, uint row0, uint key0) {
     uvec4 keys[TN][CHUNKS], values[TN][CHUNKS];
     [[unroll]] for (uint j = 0; j < TN; j++)
         [[unroll]] for (uint c = 0; c < CHUNKS; c++) {
-            uint at = indexOf(keyHead * N + min(key0 + j * TEAMS, keyCount - 1), c);
+            uint at = (keyHead * N + min(key0 + j * TEAMS, cachedKeys() - 1)) * STORED + ownColumn(c);
             keys[j][c] = K[at];
             values[j][c] = V[at];
         }
@@ -176,11 +219,8 @@ void addKeys(uint keyHead, uint row0, uint key0) {
         uint row = min(row0 + i, (keyHead + 1) * sharing * M - 1);
         float scores[TN], highest = peak[i];
         [[unroll]] for (uint j = 0; j < TN; j++) {
-            float sum = 0;
-            [[unroll]] for (uint d = 0; d < OWN; d++)
-                sum = fma(queries[i][d], element(keys[j][d / CHUNK], d % CHUNK), sum);
-            precise float score = scale * across(sum, 1, LANES, false); // rounded once, for the maximum and for exp
-            scores[j] = masked(score, row / M, row % M, key0 + j * TEAMS);
+            scores[j] = masked(scoreOf(i, keys[j]), row / M, row % M, key0 + j * TEAMS);
+            if (ROPE != 0 && key0 + j * TEAMS >= cachedKeys()) scores[j] = HIDDEN;
             highest = max(highest, scores[j]);
         }
         float shrink = exp(peak[i] - highest);
@@ -244,14 +284,19 @@ void attendToSlice(uint keyHead, uint row0, uint slice) {
         peak[i] = LOWEST;
         total[i] = 0;
         [[unroll]] for (uint d = 0; d < OWN; d++) {
-            uvec4 chunk = Q[indexOf(min(row0 + i, end - 1), d / CHUNK)];
+            uvec4 chunk = chunkOfQ(min(row0 + i, end - 1), ownColumn(d / CHUNK));
             queries[i][d] = ownChunk(d / CHUNK) < STORED ? element(chunk, d % CHUNK) : 0;
             sums[i][d] = 0;
         }
     }
-    [[dont_unroll]] for (uint key0 = (slice * SUBGROUPS + gl_SubgroupID) * BN; key0 < keyCount;
-                         key0 += SLICES * SUBGROUPS * BN)
-        addKeys(keyHead, row0, key0 + gl_SubgroupInvocationID / LANES);
+#if ROPE
+    addNewToken(keyHead, row0, slice == 0 && gl_SubgroupID == 0);
+#endif
+    // The loop counts blocks of BN keys. If it counted keys, NVIDIA's compiler would not see for every BN that all lanes
+    // leave it together, and it would test that before each shuffle, which makes the loop five times slower.
+    uint blocks = (cachedKeys() + BN - 1) / BN;
+    [[dont_unroll]] for (uint block = slice * SUBGROUPS + gl_SubgroupID; block < blocks; block += SLICES * SUBGROUPS)
+        addKeys(keyHead, row0, block * BN + gl_SubgroupInvocationID / LANES);
     [[unroll]] for (uint i = 0; i < ROWS; i++) mergeTeams(i);
     barrier();
     for (uint cell = gl_LocalInvocationIndex; cell < ROWS * PEAK; cell += THREADS) {

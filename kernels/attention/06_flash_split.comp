@@ -1,9 +1,11 @@
 #version 460
-// `flash_coopmat` gives each tile of one head's queries to a workgroup. With few queries that leaves most of each tile
-// empty and most cores idle, and `decode` cannot use the matrix units. So here the query heads that share a key head
-// fill a tile together, and the keys are cut into *slices* that run side by side until the GPU is full. A *row* is one
-// query of one query head. The cost of slices is a second pass, which merges them. On a problem that already fills the
-// GPU with whole tiles, `flash_coopmat` is faster.
+// `flash_coopmat` has two limits. It gives each tile of one head's queries to a workgroup, so with few queries most of
+// each tile is empty and most cores are idle. So here the query heads that share a key head fill a tile together, and
+// the keys are cut into *slices* that run side by side until the GPU is full. A *row* is one query of one query head.
+// The cost of slices is a second pass, which merges them.
+//
+// With many queries, it is limited by its reads of shared memory, since each fragment of K or V serves only 16 rows.
+// Here a subgroup may take 32 rows. The cost is that it needs every register, so it keeps less state for each row.
 /* toml
 op = "attention"
 summary = "Matrix units for few queries: grouped heads share a tile, and the keys are split between workgroups"
@@ -15,51 +17,52 @@ passes = "min(SLICES, 2)"
 # The second pass has a thread for every four cells of O, or a team of threads if the slices are many.
 grid = ["ceil_div(GROUP * M * QUADS * (TEAM if SLICES > AT_ONCE else 1), THREADS) if PASS else ceil_div(GROUP * M, BM)",
         "1 if PASS else SLICES", "HEADS // GROUP"]
-# For each row of O and each slice: its sums in quads of 16 bytes, and one more quad for its peak and its total.
-scratch = "16 * HEADS * M * SLICES * (QUADS + 1) if SLICES > 1 else 0"
+# For each row of O and each slice: its sums in quads of 16 bytes, then a quad for its peak and its total.
+scratch = "16 * HEADS * M * SLICES * SLICE_PITCH if SLICES > 1 else 0"
 constraints = ["CK % CN == 0", "CN % 8 == 0", "CM * CK <= 256", "BM % WM == 0", "WM % CM == 0", "BN % CK == 0",
-               "BN % CM == 0", "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "HEADROOM <= 15", "STRIPE > 0",
+               "WM * BN <= 64 * SUBGROUP_SIZE", "WM <= 2 * CM", "SHARED_STEPS <= STEPS", "HEADROOM <= 15", "STRIPE > 0",
                "0 < SLICES <= 1024", "0 < AT_ONCE <= 16", "SUBGROUP_SIZE % TEAM == 0",
                "GROUP <= BM or not ROPE", # only one workgroup may hold the newest key, since it stores it
-               "ROLLED or WM * (BN + D) <= 150 * SUBGROUP_SIZE", # the scores and sums of a lane fit its registers
+               "WM <= 16 or ROW_RUN > 1", # otherwise the peaks and totals take too many registers
+               "ROLLED or SUBGROUP_SIZE >= 16", # narrow subgroups leave each lane too many cells
                "CM * CN % SUBGROUP_SIZE == 0", "SUM_CELLS * SUBGROUP_SIZE == CM * CN"] # no two lanes hold the same cell
-fallbacks = [{ BM = 32, BN = 16, WM = 8, DEEP = 0, ROLLED = 1 }, { BN = 32 }, { BM = 64, BN = 16 }]
-leaner = [{ BN = 32, DEEP = 0 }, { BN = 16, DEEP = 0 }, { BM = 64, BN = 16, DEEP = 0 },
-          { BN = 16, DEEP = 0, DIRECT = 0 },
-          { SUBGROUP_SIZE = 32, BM = 64, BN = 16, WM = 8, DEEP = 0, DIRECT = 0 },
-          { SUBGROUP_SIZE = 16, BM = 64, BN = 16, WM = 8, DEEP = 0, DIRECT = 0 }]
+fallbacks = [{ WM = 16, BM = 128, BN = 32, SHARED_STEPS = 0 }, { WM = 16, BM = 64, BN = 16, SHARED_STEPS = 0 },
+             { WM = 8, BM = 32, BN = 16, SHARED_STEPS = 0, DEEP = 0, ROLLED = 1 }]
+leaner = [{ WM = 16, BM = 128, BN = 32, DEEP = 0 }, { WM = 16, BM = 128, BN = 16, DEEP = 0 },
+          { SUBGROUP_SIZE = 32, WM = 8, BM = 64, BN = 16, DEEP = 0 },
+          { SUBGROUP_SIZE = 16, WM = 8, BM = 64, BN = 16, DEEP = 0 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "N * (CM + 1) // (2 * BN * SLICES)"
-# This rung is ahead of `decode` and `flash_coopmat` on an H200 in three cases, which are the first three tests here:
-# a few queries on many keys, one query of grouped heads of 64 on many keys, and many short sequences with heads of 64.
-# The last test is for Intel's matrix units, which take 8 rows. There `flash_coopmat` spills registers.
-auto = """(CM > 0 and (
-    (16 < GROUP * M <= 64 and N >= 2048 and D <= 128 and (GROUP >= 4 or 2 * HEADS <= CORES))
-    or (4 <= GROUP * M <= 16 and N > 2048 and 32 < D <= 64)
-    or (64 < M <= 256 and N <= 256 and 32 < D <= 64 and GROUP * M <= 1024 and HEADS * M >= 128 * CORES)
-    or (CM == 8 and GROUP * M > 16)))"""
+# `decode` is faster while it reads each key only once, or while the keys are too few to need a second pass.
+auto = "CM > 0 and (GROUP * M > 16 or (GROUP * M > 4 and N > 1024))"
 priority = 40
 variants = [
-    { BM = 128, BN = 64, DEEP = 1 },
-    { BM = 128, BN = 64, DEEP = 0 },
-    { BM = 64, BN = 64, DEEP = 1 },
-    { BM = 64, BN = 32, DEEP = 1 },
-    { BM = 128, BN = 32, DEEP = 0 },
-    { BM = 128, BN = 16, DEEP = 0 },
-    { BM = 64, BN = 32, DEEP = 0 },
-    { BM = 64, BN = 16, DEEP = 0 },
+    { BM = 128, WM = 32, BN = 48, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 128, WM = 32, BN = 32, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 256, WM = 32, BN = 32, DEEP = 0, SHARED_STEPS = 2 },
+    { BM = 256, WM = 32, BN = 32, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 128, WM = 16, BN = 64, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 128, WM = 16, BN = 32, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 128, WM = 16, BN = 32, DEEP = 0, SHARED_STEPS = 2 },
+    { BM = 64, WM = 16, BN = 32, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 64, WM = 16, BN = 16, DEEP = 1, SHARED_STEPS = 2 },
+    { BM = 32, WM = 16, BN = 32, DEEP = 1, SHARED_STEPS = 0 },
+    { BM = 32, WM = 16, BN = 16, DEEP = 1, SHARED_STEPS = 0 },
 ]
 defines = { LENGTHS = "${LENGTHS}", ROPE = "${ROPE}" } # macros, since each of these options adds a binding
 
-# A lane keeps WM * (1.5 * D + BN) / 32 registers of sums, queries and scores, and may have 255 on NVIDIA's GPUs.
+# A lane keeps WM * (1.5 * D + BN) / 32 registers of sums, queries and scores, and may have 255 on NVIDIA's GPUs. There
+# two workgroups share a core only if each has at most about 24 KiB of shared memory. They then drift apart, so that the
+# softmax of one overlaps the products of the other.
 [parameters]
-# Small tiles are for few rows, for short sequences, and for short problems that would leave half of the cores idle.
-BM = "64 if GROUP * M <= 64 or (N <= 256 and D <= 64) or (HEADS * M <= 64 * CORES and N <= 1024) else 128"
-# With NVIDIA's driver, a workgroup that has over 32 KiB of shared memory gets a core to itself. A workgroup of 64 rows
-# is too small to keep a core busy, so it takes few enough keys to stay under that size.
-BN = "16 if D > 192 else 32 if D > 128 or (D > 64 and BM <= 64) or (D <= 64 and N <= 256) else 64"
-WM = 16 # 32 would halve the reads of shared memory, but it spills registers even with heads of 64
-DEEP = "WM <= 16 and (D <= 64 or (D <= 128 and BN <= 32))" # only these leave the registers for a second tile
+# 32 rows for a subgroup need heads of at most 128, and enough rows to give each core 256 of them.
+WM = "32 if D <= 128 and GROUP * M >= 256 and HEADS * M >= 240 * CORES and N > 256 else 16"
+BM = """(256 if D > 96 else 128) if WM == 32 else 32 if GROUP * M <= 32 and D <= 128 else (
+        64 if GROUP * M <= 64 or D <= 64 or (D <= 128 and N <= 512) else 128)"""
+BN = """(48 if D <= 64 else 32) if WM == 32 else (64 if D <= 128 else 32) if BM >= 128 else (
+        32 if D <= (128 if BM >= 64 else 64) else 16)"""
+SHARED_STEPS = "2 if WM * D > 16 * 192 else 0" # where the sums and queries alone would take 192 registers
+DEEP = "SHARED_STEPS == 0 or BN <= 16"
 SLOTS = "CORES * max(1, 8 * WM // max(BM, 1))" # the workgroups that run at once, with eight subgroups on a core
 
 [constants]
@@ -79,27 +82,30 @@ SLICES = """max(1, min(256 if N > 5 * BN else 1, N // max(BN, 2 * min(GROUP * M,
 
 [cost]
 # The variants that need the fewest registers are for heads past 128. Tiles of 64 rows are not for large problems.
-when = """(ROLLED or ((BN <= 32 and not DEEP) == (D > 128)
-                      and (BM >= 128 or GROUP * M <= 256 or HEADS * M <= 256 * CORES)))"""
+# Each variant is considered for the head sizes whose sums fit its registers, and for rows that fill half of its tile.
+when = """ROLLED or (
+    ((D <= (64 if BN > 32 else 96) if BM == 128 else D > (96 if SHARED_STEPS else 64) and D <= 128) if WM == 32 else
+     (D > 192 if SHARED_STEPS else 128 < D <= 192 if BN == 32 else D <= 128) if BM == 128 else
+     (D > 128) == (SHARED_STEPS > 0) and (BM == 64 or (D <= 64) == (BN == 32)))
+    and (2 * GROUP * M > BM or BM == 32 or D > 128) and (BM > 32 or GROUP * M <= 64))"""
 slices = [1,
           "min(N // (2 * BN), 256, CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
           "min(N // BN, 256, 2 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
-          "min(N // (4 * BN), 256, 4 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
+          "min(N // (2 * BN), 256, 4 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
           "min(N // (16 * BN), 256, 8 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))"]
 # An iteration here is 16 elements of one tile's rows. With `causal`, the workgroup with the most keys decides the time,
 # unless there are enough workgroups to even that out.
 iterations = """ceil_div(ceil_div(N - min(M, N) // 2 if CAUSAL and HEADS * M * SLICES >= 2 * BM * CORES else N, SLICES),
                          BN) * ceil_div(D, 16)"""
-slice_bytes = "4 * HEADS * M * SLICES * D if SLICES > 1 else 0"
+slice_bytes = "16 * HEADS * M * SLICES * SLICE_PITCH if SLICES > 1 else 0"
 
 [tune]
-BM = [32, 64, 128, 192, 256]
-BN = [16, 32, 48, 64, 80, 96, 128]
+BM = [32, 64, 128, 256]
+BN = [16, 32, 48, 64, 80]
 WM = [16, 32]
-CN = [8, 16]
 DEEP = [0, 1]
-SKIPS = [0, 1]
-SLOTS = ["CORES", "2 * CORES", "3 * CORES", "4 * CORES", "8 * CORES"]
+SHARED_STEPS = [0, 2]
+SLOTS = ["CORES", "2 * CORES", "4 * CORES", "8 * CORES"]
 STRIPE = [1, 4, 8, 16]
 */
 #extension GL_EXT_bfloat16 : enable
@@ -129,12 +135,12 @@ layout(constant_id = 8) const uint BN = 64;
 layout(constant_id = 9) const uint WM = 16;  // and a subgroup WM of the rows
 layout(constant_id = 10) const uint DIM = 128;     // the head size
 layout(constant_id = 11) const uint HEADROOM = 8;  // an undivided softmax weight may reach 2 to this power
-layout(constant_id = 12) const bool DIRECT = true; // false sends the weights through shared memory on any device
+layout(constant_id = 12) const uint ROW_RUN = 0;   // from the device; see `leader` and `asOperand`
 layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
 layout(constant_id = 14) const uint STRIPE = 8;     // key heads that run together
 layout(constant_id = 15) const uint SHARING = 1;    // how many query heads share a key head
-layout(constant_id = 16) const bool DEEP = true;    // load both K and V one tile ahead; false loads only one at a time
-layout(constant_id = 17) const bool SKIPS = true;   // a subgroup that sees none of a tile's keys only helps to copy it
+layout(constant_id = 16) const bool DEEP = true;    // request K and V together; false needs half the registers
+layout(constant_id = 17) const uint SHARED_STEPS = 0; // fragments of each block of Q that stay in shared memory
 layout(constant_id = 18) const uint PASS = 0;
 const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
 const uint CELLS = CM * CN / SUBGROUP_SIZE; // each thread's share of a result fragment
@@ -143,15 +149,19 @@ const uint PARTS = CK / CN, SPANS = STEPS * PARTS; // result fragments in one le
 // A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
 const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
 const uint CHUNKS = (BN * WIDTH + THREADS - 1) / THREADS; // how many one thread copies
+const uint TILE_ROWS = (CHUNKS * THREADS + WIDTH - 1) / WIDTH; // at least BN, so that no copy needs a test
 
 // In the second pass, a thread loads one *quad* (four floats) from each of AT_ONCE slices, so that their latencies
 // overlap. If there are more slices than that, a team of TEAM threads shares them.
 layout(constant_id = 19) const uint AT_ONCE = 8;
 layout(constant_id = 20) const uint TEAM = 8;
 const uint QUADS = (DIM + 3) / 4;
+const uint SLICE_PITCH = QUADS + 2 - QUADS % 2; // even, so that the sums start at a whole sector of 32 bytes
 
-layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
-layout(binding = 2) readonly buffer BufferV { uvec4 V[]; };
+// K and V are only read, but they are not marked `readonly`. NVIDIA's compiler would then be free to move their loads
+// past a barrier, and it moves them so close to their use that the main loop waits for them.
+layout(binding = 1) buffer BufferK { uvec4 K[]; };
+layout(binding = 2) buffer BufferV { uvec4 V[]; };
 layout(binding = 3) writeonly buffer BufferO { INPUT O[]; };
 layout(binding = 3) writeonly buffer BufferWideO { uvec4 wideO[]; };
 layout(binding = 4) readonly buffer BufferMask { uint mask[]; }; // a word is four one-byte booleans, or a float
@@ -174,14 +184,10 @@ uint keyCount;
 #define keyCount N
 #endif
 
-// With ROPE, each sequence has one new token, which is not yet in K and V. Binding 0 then holds that token's query, key
-// and value heads as floats, and this shader does the work of the op `rope` too. That saves a dispatch.
 #if ROPE
-layout(binding = 0) readonly buffer BufferProjected { float projected[]; };
-layout(binding = 1) writeonly buffer BufferNewK { uvec4 newK[]; };
-layout(binding = 2) writeonly buffer BufferNewV { uvec4 newV[]; };
-layout(binding = 7) readonly buffer BufferTurns { vec2 cosSin[]; }; // the cos and sin table, by sequence and pair
-shared uvec4 newest[2 * STORED];                                    // the new token's key, and then its value
+#include "new_token.glsl"
+const uint NEWEST_CHUNKS = (2 * STORED + THREADS - 1) / THREADS;
+shared uvec4 newest[NEWEST_CHUNKS * THREADS]; // the new token's key, then its value, and then spare room
 #else
 layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
 #endif
@@ -199,10 +205,18 @@ layout(binding = 0) readonly buffer BufferQ { uvec4 Q[]; };
 #define EACH_SPAN(span) [[unroll]] for (uint span = 0; span < SPANS; span += ROLLED ? min(D, 1) : 1)
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-const uint TILE_K = 0, TILE_V = 1;
-shared uvec4 tiles[2 * BN * PITCH];
-shared float numbers[CM * CN];             // 0, 1, 2 and so on, which `places` loads as a fragment
-shared INPUT patches[SUBGROUPS * CM * CK]; // room for one left operand of each subgroup, for `asOperand`
+// Before and after the main loop, the memory of the tiles is divided between the subgroups. Each has a *window* of CM
+// rows there, through which Q comes in and O goes out, in *bands* of BAND fragments. Odd pitches avoid bank conflicts.
+const uint BAND = STEPS < 4 ? STEPS : 4, BANDS = (STEPS + BAND - 1) / BAND, BAND_WIDTH = BAND * CK / 8;
+const uint WINDOW_PITCH = (BAND_WIDTH > CN / 4 ? BAND_WIDTH : CN / 4) | 1, WINDOW = CM * WINDOW_PITCH;
+const uint BAND_CHUNKS = (CM * BAND_WIDTH + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE; // how many one thread copies
+const uint TILE_K = 0, TILE_V = 1, TILE = TILE_ROWS * PITCH;
+shared uvec4 tiles[2 * TILE > SUBGROUPS * WINDOW ? 2 * TILE : SUBGROUPS * WINDOW];
+const uint QUERY_PITCH = (SHARED_STEPS * CK / 8) | 1;
+shared uvec4 sharedQueries[SHARED_STEPS > 0 ? BM * QUERY_PITCH : 1];
+// Each of these has a multiple of 16 bytes, since NVIDIA's driver does not align an array for a fragment's sake.
+shared float numbers[CM * CN];                            // 0, 1, 2 and so on, which `places` loads as a fragment
+shared INPUT patches[ROW_RUN > 0 ? CK : SUBGROUPS * CM * CK]; // one left operand of each subgroup, for `asOperand`
 shared int rowPeaks[BM];                   // each row's peak (its running maximum), as `inIntegerOrder` gives it
 
 // HIDDEN is minus infinity, the score of a key that is masked out. A running maximum starts at the lowest finite float
@@ -224,55 +238,36 @@ uint keysSeen(uint row) { return CAUSAL ? max(queryOf(row) + 1 + keyCount, M) - 
 // The slices divide the sequence's `keyCount` keys, and not all N. A short sequence leaves the last slices empty.
 uint keysInSlice() { return (max((keyCount + SLICES - 1) / SLICES, min(rowCount(), BM)) + BN - 1) / BN * BN; }
 uint slicesInUse(uint row0) { return (keysSeen(row0 + BM - 1) + keysInSlice() - 1) / keysInSlice(); }
-uint firstQuadOf(uint row, uint slice) { return ((keyHead * rowCount() + row) * SLICES + slice) * (QUADS + 1); }
+uint firstQuadOf(uint row, uint slice) { return ((keyHead * rowCount() + row) * SLICES + slice) * SLICE_PITCH; }
 
 // Returns a score after the mask is applied. The key may be past the last one.
 float masked(float score, uint row, uint key) {
     uint head = keyHead * SHARING % heads + row % SHARING;
     uint at = keyHead * SHARING / heads * maskBatch + head * maskHead + queryOf(row) * maskRow + min(key, N - 1);
-    if (MASK == ADDED) return score + uintBitsToFloat(mask[at]);
+    if (MASK == ADDED) return abs(scale) * score + uintBitsToFloat(mask[at]);
     return ((mask[at / 4] >> (at % 4 * 8)) & 255) == 0 ? HIDDEN : score;
 }
 
-// Scores are multiplied by log2(e), so that exp2 can replace exp. An added mask could overflow if it were multiplied
-// too, so with such a mask `doublings` converts the differences between scores instead.
+// Returns a difference between two scores as the exponent for exp2. The scale is applied only here, unless a mask must
+// be added to the scaled scores. `readQueries` has applied its sign. It is kept above 0, since 0 * HIDDEN is NaN.
 #define LOG2_E 1.44269504
-float scoreFactor() { return MASK == ADDED ? scale : scale * LOG2_E; }
-float doublings(float difference) { return MASK == ADDED ? difference * LOG2_E : difference; }
+float doublings(float difference) {
+    return difference * (MASK == ADDED ? LOG2_E : clamp(abs(scale) * LOG2_E, 1e-37, -LOWEST));
+}
 
 // Flips all but the sign of a negative float's bits, so that they compare as integers just as the floats do. Applying
 // it again gives the bits back.
 int inIntegerOrder(int bits) { return bits ^ ((bits >> 31) & 0x7fffffff); }
 
 #if ROPE
-// Returns a chunk of one of the new token's heads. They are numbered with the query heads first, then the key heads and
-// then the value heads. Queries and keys are rotated, and values are not.
-uvec4 newChunk(uint head, uint column) {
-    const bool INTERLEAVED = ROPE == 2; // a pair's numbers are neighbours, not half a head apart
-    uint keyHeads = heads / SHARING, sequence = keyHead / keyHeads;
-    uint row = (sequence * (heads + 2 * keyHeads) + head) * DIM;
-    float cells[8];
-    [[unroll]] for (uint e = 0; e < 8; e++) {
-        uint d = 8 * column + e, pair = INTERLEAVED ? d / 2 : d % (DIM / 2);
-        uint first = INTERLEAVED ? 2 * pair : pair, second = INTERLEAVED ? first + 1 : first + DIM / 2;
-        vec2 x = vec2(projected[row + first], projected[row + second]), cs = cosSin[sequence * (DIM / 2) + pair];
-        if (head < heads + keyHeads) x = vec2(x.x * cs.x - x.y * cs.y, x.x * cs.y + x.y * cs.x);
-        cells[e] = d == first ? x.x : x.y;
-    }
-    uvec4 chunk;
-    [[unroll]] for (uint e = 0; e < 4; e++) chunk[e] = packFloat2x16(f16vec2(cells[2 * e], cells[2 * e + 1]));
-    return chunk;
-}
-
-uvec4 chunkOfQ(uint row, uint column) {
-    return row < SHARING ? newChunk(keyHead * SHARING % heads + row, column) : uvec4(0);
-}
+uvec4 chunkOfQ(uint row, uint column) { return newQuery(keyHead * SHARING + min(row, SHARING - 1), column); }
 
 // Puts the new token's key and value in shared memory, from where `stage` copies them into the last tile.
 void makeNewest() {
-    uint keyHeads = heads / SHARING;
-    for (uint i = gl_LocalInvocationIndex; i < 2 * STORED; i += THREADS)
-        newest[i] = newChunk(heads + i / STORED * keyHeads + keyHead % keyHeads, i % STORED);
+    [[unroll]] for (uint i = 0; i < NEWEST_CHUNKS; i++) {
+        uint chunk = i * THREADS + gl_LocalInvocationIndex;
+        newest[chunk] = newKeyOrValue(keyHead, chunk / STORED % 2 == 1, chunk % STORED);
+    }
 }
 
 // Writes the new token's key and value into the KV cache.
@@ -288,41 +283,47 @@ uvec4 chunkOfQ(uint row, uint column) { return Q[rowInMemory(row) * STORED + col
 
 // The next tiles wait in these registers between global and shared memory. Past an edge a load takes the last row or
 // chunk that exists, so that no load waits for a test.
-uvec4 next[DEEP ? 2 : 1][CHUNKS];
+uvec4 next[2][CHUNKS];
 
 // Requests the tile of K or V that starts at `key0`, in a slice that ends at `end`.
 void fetch(uint tile, uint key0, uint end) {
     [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
         uint chunk = i * THREADS + gl_LocalInvocationIndex;
         uint at = (keyHead * N + min(key0 + chunk / WIDTH, end - 1)) * STORED + min(chunk % WIDTH, STORED - 1);
-        next[DEEP ? tile : 0][i] = tile == TILE_K ? K[at] : V[at];
+        next[tile][i] = tile == TILE_K ? K[at] : V[at];
     }
 }
 
-// Writes this thread's i-th chunk of a tile, with zeros past the end of a row.
-void stageChunk(uint tile, uint i, uvec4 values) {
-    uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / WIDTH, column = chunk % WIDTH;
-    if ((i + 1) * THREADS <= BN * WIDTH || row < BN)
-        tiles[(tile * BN + row) * PITCH + column] = STORED == WIDTH || column < STORED ? values : uvec4(0);
-}
-
-// Writes the tile that starts at `key0` from the registers to shared memory.
+// Writes the tile that starts at `key0` from the registers to shared memory, with zeros past the end of a row.
 void stage(uint tile, uint key0) {
     [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
-        uvec4 values = next[DEEP ? tile : 0][i];
+        uint chunk = i * THREADS + gl_LocalInvocationIndex, row = chunk / WIDTH, column = chunk % WIDTH;
+        uvec4 values = next[tile][i];
 #if ROPE
-        uint chunk = i * THREADS + gl_LocalInvocationIndex;
-        if (chunk < BN * WIDTH && key0 + chunk / WIDTH + 1 >= keyCount)
-            values = newest[tile * STORED + min(chunk % WIDTH, STORED - 1)];
+        bool isNewest = key0 + row + 1 >= keyCount;
+        values = mix(values, newest[tile * STORED + min(column, STORED - 1)], bvec4(isNewest));
 #endif
-        stageChunk(tile, i, values);
+        if (STORED < WIDTH) values *= uint(column < STORED);
+        tiles[(tile * TILE_ROWS + row) * PITCH + column] = values;
     }
 }
 
-// This thread's cells of each fragment. Each cell of `peak` and `total` holds the value for its row. They are
-// plain numbers, since NVIDIA's compiler moves an array of fragments out of registers once a cell of it is used.
-float scores[WM / CM][BN / CN][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS], sums[WM / CM][SPANS][CELLS];
+// This thread's cells of each fragment. They are plain numbers, since NVIDIA's compiler moves an array of fragments out
+// of registers once a cell of it is used. A cell of `peak` holds its row's running maximum, and a cell of `total` holds
+// a part of the sum of its row's weights.
+float scores[WM / CM][BN / CN][CELLS], sums[WM / CM][SPANS][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS];
 FragmentA queries[WM / CM][STEPS];
+
+// A thread's cells come in *runs* that lie in one row: two runs of four on NVIDIA's GPUs. So the first cell of a run can
+// *lead* the others, and hold the peak and the total for them. That frees enough registers for a second block of rows.
+const uint RUN = ROW_RUN > 0 ? ROW_RUN : 1;
+uint leader(uint e) { return e / RUN * RUN; }
+#define EACH_LEADER(e) [[unroll]] for (uint e = 0; e < CELLS; e += RUN)
+
+// A barrier for one subgroup, which orders shared memory only. `subgroupBarrier` would wait for global loads too.
+void meetSubgroup() {
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+}
 
 // Adds the product of two fragments to an array of this thread's cells.
 #define MULTIPLY_ADD(a, b, cells) { \
@@ -339,75 +340,83 @@ FragmentC places() {
     return fragment;
 }
 
-// Returns the index in a left operand of a result fragment's cell, when that fragment is one of the operand's PARTS.
-uint placeInOperand(float place, uint part) { return uint(place) / CN * CK + part * CN + uint(place) % CN; }
-
-// Converts the result fragments in `pending` into one left operand. If the operand's cells are those of its parts, one
-// part after another, each thread converts its own cells. Otherwise they go through shared memory.
+// Converts the result fragments in `pending` into one left operand. If ROW_RUN is not 0, a thread holds the same cells of
+// both kinds of fragment, and converts its own. Otherwise the cells go through shared memory.
 float pending[PARTS][CELLS];
-FragmentA asOperand(bool sameLayout) {
+FragmentA asOperand() {
     FragmentA operand;
-    if (sameLayout) {
-        EACH_PART(part) EACH_CELL(e) operand[part * CELLS + e] = INPUT(pending[part][e]);
+    if (ROW_RUN > 0) {
+        EACH_CELL(e) operand[e] = INPUT(pending[0][e]);
     } else {
         FragmentC place = places();
-        EACH_PART(part) EACH_CELL(e)
-            patches[gl_SubgroupID * CM * CK + placeInOperand(place[e], part)] = INPUT(pending[part][e]);
-        subgroupBarrier();
+        EACH_PART(part) EACH_CELL(e) {
+            uint row = uint(place[e]) / CN, column = part * CN + uint(place[e]) % CN;
+            patches[(gl_SubgroupID * CM + row) * CK + column] = INPUT(pending[part][e]);
+        }
+        meetSubgroup();
         coopMatLoad(operand, patches, gl_SubgroupID * CM * CK, CK, BY_ROWS);
-        subgroupBarrier();
+        meetSubgroup();
     }
     return operand;
 }
 
-// Returns whether each thread holds the same cells of the result fragments as of the left operand that they make.
-bool layoutsAgree() {
-    FragmentC place = places();
-    EACH_PART(part) EACH_CELL(e) pending[part][e] = placeInOperand(place[e], part);
-    FragmentA moved = asOperand(false);
-    if (moved.length() != PARTS * CELLS) return false;
-    bool same = true;
-    EACH_PART(part) EACH_CELL(e) same = same && float(moved[part * CELLS + e]) == pending[part][e];
-    return subgroupAll(same);
+// Returns the row and the column, in a band, of the c-th chunk that this thread copies.
+uvec2 inBand(uint c) {
+    uint chunk = c * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+    return uvec2(chunk / BAND_WIDTH, chunk % BAND_WIDTH);
 }
 
-// Loads the rows of Q through both shared tiles into registers, where they stay.
+bool isInBand(uint c) { return (c + 1) * SUBGROUP_SIZE <= CM * BAND_WIDTH || inBand(c).x < CM; }
+uint inWindow(uint row, uint column) { return gl_SubgroupID * WINDOW + row * WINDOW_PITCH + column; }
+#define EACH_BAND(band) [[unroll]] for (uint band = 0; band < BANDS; band += ROLLED ? min(D, 1) : 1)
+#define EACH_BAND_CHUNK(c) [[unroll]] for (uint c = 0; c < BAND_CHUNKS; c++)
+#define EACH_BAND_STEP(step) [[unroll]] for (uint step = 0; step < BAND; step++) if (band * BAND + step < STEPS)
+
+uint sharedQueryAt(uint i, uint step) { return (gl_SubgroupID * WM + i * CM) * QUERY_PITCH + step * (CK / 8); }
+
+// Loads the subgroup's rows of Q into fragments, where they stay. All are requested first, so that the latencies
+// overlap. A negative scale flips their signs, so that the largest product is always the largest score.
 void readQueries(uint row0) {
-    [[unroll]] for (uint first = 0; first < BM; first += 2 * BN) {
-        [[unroll]] for (uint tile = 0; tile < 2; tile++)
-            [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
-                uint chunk = i * THREADS + gl_LocalInvocationIndex, top = first + tile * BN + i * THREADS / WIDTH;
-                uint row = row0 + first + tile * BN + chunk / WIDTH, column = min(chunk % WIDTH, STORED - 1);
-                if (top < BM) stageChunk(tile, i, ROPE == 0 || top < SHARING ? chunkOfQ(row, column) : uvec4(0));
-            }
-        barrier();
-        EACH_BLOCK(i) {
-            uint row = gl_SubgroupID * WM + i * CM - first;
-            if (BM <= 2 * BN || row < 2 * BN)
-                EACH_STEP(step) coopMatLoad(queries[i][step], tiles, row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
-        }
-        barrier();
+    uvec4 loaded[WM / CM][BANDS][BAND_CHUNKS];
+    EACH_BLOCK(i) EACH_BAND(band) EACH_BAND_CHUNK(c) {
+        uint row = row0 + i * CM + inBand(c).x, column = band * BAND_WIDTH + inBand(c).y;
+        bool isSpare = ROPE != 0 && i * CM + c * SUBGROUP_SIZE / BAND_WIDTH >= SHARING; // there is only one query
+        loaded[i][band][c] = isSpare ? uvec4(0) : chunkOfQ(row, min(column, STORED - 1));
     }
+    uint signs = scale < 0 ? 0x80008000u : 0;
+    EACH_BLOCK(i) EACH_BAND(band) {
+        meetSubgroup();
+        EACH_BAND_CHUNK(c) {
+            uvec4 values = loaded[i][band][c] ^ signs;
+            if (STORED < WIDTH) values *= uint(band * BAND_WIDTH + inBand(c).y < STORED);
+            if (isInBand(c)) tiles[inWindow(inBand(c).x, inBand(c).y)] = values;
+        }
+        meetSubgroup();
+        EACH_BAND_STEP(step)
+            coopMatLoad(queries[i][band * BAND + step], tiles, inWindow(0, step * (CK / 8)), WINDOW_PITCH, BY_ROWS);
+    }
+    EACH_BLOCK(i) [[unroll]] for (uint step = 0; step < SHARED_STEPS; step++)
+        coopMatStore(queries[i][step], sharedQueries, sharedQueryAt(i, step), QUERY_PITCH, BY_ROWS);
 }
 
+// Multiplies the queries by the tile of K.
 void findScores() {
     EACH_SCORE(i, j, e) scores[i][j][e] = 0;
-    EACH_STEP(step)
+    EACH_STEP(step) {
+        if (step < SHARED_STEPS) EACH_BLOCK(i)
+            coopMatLoad(queries[i][step], sharedQueries, sharedQueryAt(i, step), QUERY_PITCH, BY_ROWS);
         [[unroll]] for (uint j = 0; j < BN / CN; j++) {
             FragmentB keys;
-            coopMatLoad(keys, tiles, (TILE_K * BN + j * CN) * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
+            coopMatLoad(keys, tiles, TILE_K * TILE + j * CN * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
             EACH_BLOCK(i) MULTIPLY_ADD(queries[i][step], keys, scores[i][j])
         }
-    EACH_SCORE(i, j, e) {
-        precise float score = scoreFactor() * scores[i][j][e]; // rounded once, for the maximum and for exp2
-        scores[i][j][e] = score;
     }
 }
 
 void maskScores(uint row0, uint key0) {
     FragmentC place = places();
     EACH_BLOCK(i) EACH_CELL(e) {
-        uint row = row0 + i * CM + uint(place[e]) / CN, key = key0 + uint(place[e]) % CN;
+        uint row = row0 + i * CM + uint(place[leader(e)]) / CN, key = key0 + uint(place[e]) % CN;
         int keysLeft = int(keysSeen(row) - key);
         [[unroll]] for (uint j = 0; j < BN / CN; j++) {
             float score = MASK == 0 ? scores[i][j][e] : masked(scores[i][j][e], row, key + j * CN);
@@ -416,170 +425,210 @@ void maskScores(uint row0, uint key0) {
     }
 }
 
-// If any score is too far above its row's peak, raises all peaks, and scales down what has been summed. The cells of a
-// row find their maximum through shared memory, which is quick enough for a slice of only one or two tiles.
-void checkPeaks(uint i) {
-    float highest[CELLS], rise = 0;
-    EACH_CELL(e) {
-        highest[e] = peak[i][e];
-        [[unroll]] for (uint j = 0; j < BN / CN; j++) highest[e] = max(highest[e], scores[i][j][e]);
-        rise = max(rise, highest[e] - peak[i][e]);
-    }
-    if (subgroupAny(doublings(rise) > HEADROOM)) {
-        FragmentC place = places();
-        uint row0 = gl_SubgroupID * WM + i * CM;
-        EACH_CELL(e) atomicMax(rowPeaks[row0 + uint(place[e]) / CN], inIntegerOrder(floatBitsToInt(highest[e])));
-        subgroupBarrier();
-        float shrink[CELLS];
-        EACH_CELL(e) {
-            float raised = intBitsToFloat(inIntegerOrder(rowPeaks[row0 + uint(place[e]) / CN]));
-            shrink[e] = exp2(doublings(peak[i][e] - raised));
-            peak[i][e] = raised;
-            total[i][e] *= shrink[e];
-        }
-        EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] *= shrink[e];
-    }
+// Returns whether any of the subgroup's scores is too far above its row's peak.
+float highest[WM / CM][CELLS];
+bool peaksAreTooLow() {
+    EACH_BLOCK(i) EACH_LEADER(e) highest[i][e] = scores[i][0][e];
+    EACH_SCORE(i, j, e) if (j > 0 || leader(e) != e) highest[i][leader(e)] = max(highest[i][leader(e)], scores[i][j][e]);
+    float rise = 0;
+    EACH_BLOCK(i) EACH_LEADER(e) rise = max(rise, highest[i][e] - peak[i][e]);
+    return subgroupAny(doublings(rise) > HEADROOM);
 }
 
-void addValues(bool sameLayout) {
+// Raises each peak to its row's highest score, and scales down what has been summed. The cells of a row find their
+// maximum through shared memory.
+void raisePeaks() {
+    FragmentC place = places();
+    uint row0 = gl_SubgroupID * WM;
+    EACH_BLOCK(i) EACH_LEADER(e)
+        atomicMax(rowPeaks[row0 + i * CM + uint(place[e]) / CN], inIntegerOrder(floatBitsToInt(highest[i][e])));
+    meetSubgroup();
+    float shrink[WM / CM][CELLS];
+    EACH_BLOCK(i) EACH_LEADER(e) {
+        float raised = intBitsToFloat(inIntegerOrder(rowPeaks[row0 + i * CM + uint(place[e]) / CN]));
+        shrink[i][e] = exp2(doublings(peak[i][e] - raised));
+        peak[i][e] = raised;
+        total[i][e] *= shrink[i][e];
+    }
+    meetSubgroup();
+    EACH_BLOCK(i) EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] *= shrink[i][leader(e)];
+}
+
+// Turns the scores into weights, and adds their product with the tile of V to the sums.
+void addValues() {
     [[unroll]] for (uint j = 0; j < BN / CK; j++) {
         FragmentA weights[WM / CM];
         EACH_BLOCK(i) {
-            EACH_PART(part) EACH_CELL(e)
-                pending[part][e] = exp2(doublings(scores[i][j * PARTS + part][e] - peak[i][e]));
-            weights[i] = asOperand(sameLayout);
-            MULTIPLY_ADD(weights[i], FragmentB(1), total[i])
+            EACH_PART(part) EACH_CELL(e) {
+                pending[part][e] = exp2(doublings(scores[i][j * PARTS + part][e] - peak[i][leader(e)]));
+                total[i][leader(e)] += pending[part][e];
+            }
+            weights[i] = asOperand();
         }
         EACH_SPAN(span) {
             FragmentB values;
-            coopMatLoad(values, tiles, (TILE_V * BN + j * CK) * PITCH + span * (CN / 8), PITCH, BY_ROWS);
+            coopMatLoad(values, tiles, TILE_V * TILE + j * CK * PITCH + span * (CN / 8), PITCH, BY_ROWS);
             EACH_BLOCK(i) MULTIPLY_ADD(weights[i], values, sums[i][span])
         }
     }
 }
 
-// Adds the keys from `first` up to `end` to the sums of the subgroup's rows, which start at `row0`. The tile of V is
-// written while slower subgroups still read the tile of K, and the other way round. So there is a matrix product
-// between every two barriers.
-void addKeys(uint row0, uint first, uint end, bool sameLayout) {
-    uint seenByAll = MASK == 0 ? keysSeen(row0) : 0, seenByAny = row0 < rowCount() ? keysSeen(row0 + WM - 1) : 0;
-    [[dont_unroll]] for (uint key0 = first; key0 < end; key0 += BN) {
-        bool hasWork = !SKIPS || key0 < seenByAny;
+// For each tile from `first` up to `last`, adds the values of the tile before it, and then finds its own scores. In
+// that order the loop's only branch is at its end. With a branch between the two products, NVIDIA's compiler would copy
+// many of the sums in every iteration. Each tile in shared memory is written while the subgroups read the other.
+void addKeys(uint row0, uint first, uint last, uint end, bool masks) {
+    [[dont_unroll]] for (uint key0 = first; key0 < last; key0 += BN) {
+        fetch(TILE_K, key0, end);
+        if (DEEP) fetch(TILE_V, key0, end);
+        barrier();
+        addValues();
         stage(TILE_K, key0);
-        if (DEEP) fetch(TILE_K, key0 + BN, end);
-        else fetch(TILE_V, key0, end);
+        if (!DEEP) fetch(TILE_V, key0, end);
         barrier();
-        if (hasWork) {
-            findScores();
-            if (MASK != 0 || key0 + BN > seenByAll) maskScores(row0, key0);
-            EACH_BLOCK(i) checkPeaks(i);
-        } else {
-            EACH_SCORE(i, j, e) scores[i][j][e] = 0; // so that the last tile's scores need not stay in registers
-        }
+        findScores();
         stage(TILE_V, key0);
-        fetch(DEEP ? TILE_V : TILE_K, key0 + BN, end);
-        barrier();
-        if (hasWork) addValues(sameLayout);
+        if (masks) maskScores(row0, key0);
+        if (peaksAreTooLow()) raisePeaks();
     }
 }
 
-// O is stored in whole chunks, by way of the shared tiles, which the main loop no longer needs. When every subgroup
-// puts one block there, each row has ROOM chunks. That may be less than a row of O, so O goes in *bands* of BAND
-// fragments. A band's pitch is odd, to avoid bank conflicts.
-const uint ROOM = 2 * BN * PITCH / (SUBGROUPS * CM), STEPS_IN_ROOM = ROOM == 0 ? 0 : (ROOM - 1) / (CK / 8);
-const uint BAND = STEPS_IN_ROOM == 0 ? 1 : STEPS_IN_ROOM < STEPS ? STEPS_IN_ROOM : STEPS;
-const uint BAND_WIDTH = BAND * CK / 8, BAND_PITCH = BAND_WIDTH + 1 - BAND_WIDTH % 2;
-
-// Copies one band of the CM rows that start at `row0`, from `base` in the shared tiles to O.
-void copyBand(uint band, uint base, uint row0) {
-    subgroupBarrier();
-    [[unroll]] for (uint first = 0; first < CM * BAND_WIDTH; first += SUBGROUP_SIZE) {
-        uint chunk = first + gl_SubgroupInvocationID, row = chunk / BAND_WIDTH;
-        uint column = band * BAND_WIDTH + chunk % BAND_WIDTH;
-        if (row < CM && row0 + row < rowCount() && column < STORED)
-            wideO[rowInMemory(row0 + row) * STORED + column] = tiles[base + row * BAND_PITCH + chunk % BAND_WIDTH];
+// Adds up the parts of each row's total, by way of the window.
+void gatherTotals() {
+    FragmentC place = places();
+    EACH_BLOCK(i) {
+        FragmentC parts = FragmentC(0);
+        EACH_LEADER(e) parts[e] = total[i][e];
+        coopMatStore(parts, tiles, inWindow(0, 0), WINDOW_PITCH, BY_ROWS);
+        meetSubgroup();
+        EACH_LEADER(e) {
+            vec4 sum = vec4(0);
+            [[unroll]] for (uint quad = 0; quad < CN / 4; quad++)
+                sum += uintBitsToFloat(tiles[inWindow(uint(place[e]) / CN, quad)]);
+            total[i][e] = (sum.x + sum.y) + (sum.z + sum.w);
+        }
+        meetSubgroup();
     }
-    subgroupBarrier();
 }
 
-// Stores block i of the result. `sums` is read in a simple loop of its own. If a compiler left a loop over `sums`
-// rolled, it would keep the array in local memory, and the main loop would be several times slower.
-void storeChunks(uint i, uint row0, bool sameLayout) {
-    FragmentA results[STEPS];
-    EACH_STEP(step) {
-        EACH_PART(part) EACH_CELL(e) pending[part][e] = sums[i][step * PARTS + part][e] * total[i][e];
-        results[step] = asOperand(sameLayout);
+// Copies one band of the CM rows that start at `row0` from the window to O.
+void copyBand(uint band, uint row0) {
+    meetSubgroup();
+    EACH_BAND_CHUNK(c) {
+        uint row = row0 + inBand(c).x, column = band * BAND_WIDTH + inBand(c).y;
+        if (isInBand(c) && row < rowCount() && column < STORED)
+            wideO[rowInMemory(row) * STORED + column] = tiles[inWindow(inBand(c).x, inBand(c).y)];
     }
-    uint base = gl_SubgroupID * CM * BAND_PITCH;
-    EACH_STEP(step) {
-        coopMatStore(results[step], tiles, base + step % BAND * (CK / 8), BAND_PITCH, BY_ROWS);
-        if (step % BAND == BAND - 1 || step == STEPS - 1) copyBand(step / BAND, base, row0);
-    }
+    meetSubgroup();
 }
 
 // Divides the subgroup's sums by their totals, and stores them. A total is at least 1, unless the query sees no key.
-void storeO(uint row0, bool sameLayout) {
-    EACH_BLOCK(i) {
-        EACH_CELL(e) total[i][e] = 1 / max(total[i][e], 1);
-        if (DIM % 8 == 0 && STEPS_IN_ROOM > 0) {
-            storeChunks(i, row0 + i * CM, sameLayout);
-            continue;
+// `sums` is read only in small loops. If a compiler left a loop over `sums` rolled, it would keep the array in local
+// memory, and the main loop would be several times slower.
+void storeO(uint row0) {
+    EACH_BLOCK(i) EACH_LEADER(e) total[i][e] = 1 / max(total[i][e], 1);
+    EACH_BLOCK(i) EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] *= total[i][leader(e)];
+    if (DIM % 8 == 0) {
+        FragmentA results[WM / CM][STEPS];
+        EACH_BLOCK(i) EACH_STEP(step) {
+            EACH_PART(part) EACH_CELL(e) pending[part][e] = sums[i][step * PARTS + part][e];
+            results[i][step] = asOperand();
         }
+        EACH_BLOCK(i) EACH_BAND(band) {
+            EACH_BAND_STEP(step)
+                coopMatStore(results[i][band * BAND + step], tiles, inWindow(0, step * (CK / 8)), WINDOW_PITCH, BY_ROWS);
+            copyBand(band, row0 + i * CM);
+        }
+    } else {
         FragmentC place = places();
-        EACH_SPAN(span) EACH_CELL(e) {
+        EACH_BLOCK(i) EACH_SPAN(span) EACH_CELL(e) {
             uint row = row0 + i * CM + uint(place[e]) / CN, d = span * CN + uint(place[e]) % CN;
-            if (row < rowCount() && d < DIM) O[rowInMemory(row) * ld + d] = INPUT(sums[i][span][e] * total[i][e]);
+            if (row < rowCount() && d < DIM) O[rowInMemory(row) * ld + d] = INPUT(sums[i][span][e]);
         }
     }
+}
+
+// Copies one fragment of sums, for the CM rows that start at `row0`, from the window to a slice.
+void copySums(uint row0, uint slice, uint span) {
+    meetSubgroup();
+    [[unroll]] for (uint first = 0; first < CM * CN / 4; first += SUBGROUP_SIZE) {
+        uint row = (first + gl_SubgroupInvocationID) / (CN / 4), column = (first + gl_SubgroupInvocationID) % (CN / 4);
+        uint quad = span * (CN / 4) + column;
+        vec4 cells = uintBitsToFloat(tiles[inWindow(min(row, CM - 1), column)]);
+        if (row < CM && row0 + row < rowCount() && quad < QUADS) slices[firstQuadOf(row0 + row, slice) + quad] = cells;
+    }
+    meetSubgroup();
 }
 
 // Stores one slice's sums, peaks and totals for the subgroup's rows, for the second pass to merge.
 void storeSlice(uint row0, uint slice) {
     FragmentC place = places();
-    EACH_BLOCK(i) EACH_CELL(e) {
-        uint row = row0 + i * CM + uint(place[e]) / CN, column = uint(place[e]) % CN;
-        if (row >= rowCount()) continue;
-        uint first = firstQuadOf(row, slice);
-        EACH_SPAN(span)
-            if ((span + 1) * CN <= 4 * QUADS || span * CN + column < 4 * QUADS)
-                slices[first + span * (CN / 4) + column / 4][column % 4] = sums[i][span][e];
-        if (column == 0) slices[first + QUADS] = vec4(peak[i][e], total[i][e], 0, 0);
+    EACH_BLOCK(i) EACH_LEADER(e) {
+        uint row = row0 + i * CM + uint(place[e]) / CN;
+        if (row < rowCount() && uint(place[e]) % CN == 0)
+            slices[firstQuadOf(row, slice) + QUADS] = vec4(peak[i][e], total[i][e], 0, 0);
+    }
+    EACH_BLOCK(i) EACH_SPAN(span) {
+        FragmentC cells = FragmentC(0);
+        EACH_CELL(e) cells[e] = sums[i][span][e];
+        coopMatStore(cells, tiles, inWindow(0, 0), WINDOW_PITCH, BY_ROWS);
+        copySums(row0 + i * CM, slice, span);
     }
 }
 
-// The first pass. If the rows of this workgroup need only one slice, it stores their result itself.
+// Stores the result of a workgroup whose rows see no key at all.
+void storeZeros(uint row0) {
+    for (uint cell = gl_LocalInvocationIndex; cell < min(BM, rowCount() - row0) * DIM; cell += THREADS)
+        O[rowInMemory(row0 + cell / DIM) * ld + cell % DIM] = INPUT(0);
+}
+
+// The first pass.
 void attendToSlice(uint row0, uint slice) {
     uint first = slice * keysInSlice(), end = min(first + keysInSlice(), keysSeen(row0 + BM - 1));
-    if (slice > 0 && first >= end) return;
-    if (end > 0) fetch(TILE_K, first, end);
-    if (end > 0 && DEEP) fetch(TILE_V, first, end);
-#if ROPE
-    bool hasNewest = end > 0 && end == keyCount;
-    if (hasNewest) makeNewest();
-#endif
+    if (end == 0 && slice == 0) storeZeros(row0);
+    if (first >= end) return;
     for (uint cell = gl_LocalInvocationIndex; cell < CM * CN; cell += THREADS) numbers[cell] = cell;
     for (uint row = gl_LocalInvocationIndex; row < BM; row += THREADS)
         rowPeaks[row] = inIntegerOrder(floatBitsToInt(LOWEST));
-    readQueries(row0);
+
+    // The first tiles are requested before the queries are read, so that their latencies overlap.
+    fetch(TILE_K, first, end);
+    fetch(TILE_V, first, end);
+#if ROPE
+    makeNewest();
+#endif
+    readQueries(row0 + gl_SubgroupID * WM);
+    barrier();
+
     EACH_BLOCK(i) {
-        EACH_CELL(e) peak[i][e] = LOWEST;
-        EACH_CELL(e) total[i][e] = 0;
+        EACH_LEADER(e) peak[i][e] = LOWEST;
+        EACH_LEADER(e) total[i][e] = 0;
         EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] = 0;
     }
 
-    // The main loop is compiled twice, with `sameLayout` as a constant, so that no fragment waits for a test of it.
     uint own0 = row0 + gl_SubgroupID * WM;
-    bool sameLayout = DIRECT && layoutsAgree();
-    if (sameLayout) addKeys(own0, first, end, true);
-    else addKeys(own0, first, end, false);
+    stage(TILE_K, first);
+    stage(TILE_V, first);
     barrier();
+    findScores();
+    maskScores(own0, first);
+    if (peaksAreTooLow()) raisePeaks();
+
+    // The tiles that every row sees whole get a loop of their own, compiled without any test.
+    uint whole = max(first + BN, MASK == 0 ? min(end, keysSeen(row0)) / BN * BN : 0);
+    if (MASK == 0) addKeys(own0, first + BN, whole, end, false);
+    addKeys(own0, whole, end, end, true);
+    barrier();
+    addValues();
+    barrier();
+    if (own0 < rowCount()) {
+        gatherTotals();
+        if (slicesInUse(row0) > 1) storeSlice(own0, slice);
+        else storeO(own0);
+    }
 #if ROPE
     // The main loop loads these rows of the cache, although it ignores their values. An earlier write would be a race.
-    if (hasNewest) storeNewest();
+    if (end == keyCount) storeNewest();
 #endif
-    if (slicesInUse(row0) > 1) storeSlice(own0, slice);
-    else if (sameLayout) storeO(own0, true);
-    else storeO(own0, false);
 }
 
 // The softmax's state for one quad of O, over some of the slices.

@@ -34,15 +34,15 @@ def variants():
 @pytest.mark.parametrize(
     ("shape", "options", "name", "workgroups"),
     [
-        ((4096, 4096, 128), {"batch": 4, "heads": 16}, "flash_coopmat", 2048),
-        ((512, 16384, 128), {**GROUPED, "causal": True, "lengths": 512}, "flash_coopmat", 128),
-        ((8, 16384, 128), GROUPED, "flash_split", 264),
-        ((1, 4096, 64), {**GROUPED, "lengths": 4096}, "flash_split", 264),
+        ((4096, 4096, 128), {"batch": 4, "heads": 16}, "flash_split", 1024),
+        ((512, 16384, 128), {**GROUPED, "causal": True, "lengths": 512}, "flash_split", 128),
+        ((8, 16384, 128), GROUPED, "flash_split", 528),
+        ((1, 4096, 64), {**GROUPED, "lengths": 4096}, "decode", 128),
         ((1, 200, 64), GROUPED, "decode", 32),
         ((1, 4224, 128), {**GROUPED, "lengths": 4100}, "decode", 128),
         ((197, 197, 64), {"batch": 16, "heads": 12}, "flash_split", 768),
-        ((2048, 2048, 64), {"heads": 33}, "flash_coopmat", 528),
-        ((1024, 2048, 256), {"heads": 33}, "flash_coopmat", 264),
+        ((2048, 2048, 64), {"heads": 33}, "flash_split", 528),
+        ((1024, 2048, 256), {"heads": 33}, "flash_split", 264),
         ((1, 32768, 128), {**GROUPED, "batch": 8}, "decode", 384),
     ],
 )
@@ -54,14 +54,19 @@ def test_the_headers_fill_the_card_where_there_is_enough_work(shape, options, na
 @pytest.mark.parametrize(
     ("shape", "options", "tiles"),
     [
-        ((8, 16384, 128), GROUPED, (64, 32, 16, 1, 1)),
-        ((1, 4224, 64), {**GROUPED, "lengths": 4100}, (64, 64, 16, 1, 1)),
-        ((197, 197, 64), {"batch": 16, "heads": 12}, (64, 32, 16, 1, 1)),
+        ((2048, 4096, 64), {"heads": 33}, (128, 32, 48, 1, 0)),
+        ((2048, 2048, 96), {"heads": 33}, (128, 32, 32, 1, 0)),
+        ((2048, 4096, 128), {"heads": 33}, (256, 32, 32, 0, 2)),
+        ((1024, 2048, 192), {"heads": 33}, (128, 16, 32, 1, 0)),
+        ((1024, 2048, 256), {"heads": 33}, (128, 16, 32, 0, 2)),
+        ((512, 512, 128), {**GROUPED, "causal": True}, (64, 16, 32, 1, 0)),
+        ((512, 4608, 128), {**GROUPED, "causal": True}, (128, 16, 64, 1, 0)),
+        ((128, 128, 64), {"batch": 32, "heads": 12}, (64, 16, 32, 1, 0)),
     ],
 )
-def test_flash_split_gets_the_tiles_that_were_fastest_on_its_three_kinds_of_problem(shape, options, tiles):
+def test_flash_split_gets_the_tiles_that_were_fastest_on_each_kind_of_problem(shape, options, tiles):
     parameters = picked(shape, **options).parameters
-    assert tuple(parameters[name] for name in ("BM", "BN", "WM", "DEEP", "SKIPS")) == tiles
+    assert tuple(parameters[name] for name in ("BM", "WM", "BN", "DEEP", "SHARED_STEPS")) == tiles
 
 
 def test_no_shape_of_the_unseen_suite_is_fitted_on():
@@ -84,12 +89,12 @@ def test_every_unseen_shape_has_variants_whose_loads_are_those_of_their_plans(va
 
 def test_a_cost_model_steers_auto_also_with_lengths(variants, tmp_path):
     def model_of(variant):
-        is_favoured = (variant.parameters.get("BN"), variant.parameters.get("DEEP")) == (32, 1)
+        is_favoured = (variant.parameters.get("BM"), variant.parameters.get("BN")) == (32, 16)
         costs = Costs(launch=1 if is_favoured else 1000)
         return fits.FittedVariant(variant.rung.name, variant.parameters, costs, [1] * 3 * LAYOUTS, uses_hints=True)
 
     fit = fits.Fit(H100.gpu.name, "", "f16", 132, 1, 0, list(map(model_of, variants)), op="attention")
     fits.save(tmp_path, fit)
     plan = picked((4, 8192, 128), folders=[tmp_path], **GROUPED, lengths=100, causal=True)
-    assert (plan.picked.name, plan.parameters["BN"]) == ("attention/flash_split", 32)
+    assert (plan.picked.name, plan.parameters["BN"]) == ("attention/flash_split", 16)
     assert plan.parameters["SLICES"] > 1

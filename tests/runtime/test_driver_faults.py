@@ -105,6 +105,20 @@ print(plan.launch.names["SUM_CELLS"], probed_sum_cells.cache_info().currsize)
 
 
 @needs_lavapipe
+def test_planning_probes_the_rows_of_a_fragment():
+    """Expect a run of 1, since a lane of lavapipe holds one column of each fragment."""
+    script = """
+from harness.choosing import catalog
+from harness.planning.machine import Machine
+Machine.spill_counter = None
+rung = catalog.find("attention/flash_split")
+print(Machine().plan(rung, catalog.problem_for(rung, (8, 8, 8), rung.precision("f16"), {})).parameters["ROW_RUN"])
+"""
+    variables = posing_as(AMD, AMDS_DRIVER, has_mixed_dot=False)
+    assert printed_by(script, variables | {matrix_trust.VARIABLE: "1", "GEMM_LADDER_VALIDATE": "1"}) == "1"
+
+
+@needs_lavapipe
 def test_each_timed_section_has_its_own_dispatches_when_timestamps_are_deferred():
     script = """
 import harness, numpy as np

@@ -11,6 +11,8 @@ from harness.checking.sanitizer.shaders import simulated
 from harness.choosing import catalog, choice
 from harness.errors import Unavailable
 from harness.planning.model_gpu import MODEL_GPU, Described, with_lanes
+from harness.planning.shader.constants import FragmentFacts, nvidias_run, unknown_run
+from harness.runtime.vulkan.fragment_probe import ROW_SHADER
 from harness.runtime.vulkan.info import MatrixShape
 from harness.simulator import layouts
 from harness.simulator.layouts import ACCUMULATOR, USE_A, USE_B, FragmentLayout, FragmentShape
@@ -25,8 +27,11 @@ class Chip(Described):
     layout: FragmentLayout = layouts.row_by_row
 
     @property
-    def cell_counter(self):
-        return lambda _, shape, lanes: len(self.layout(FragmentShape(lanes, shape.m, shape.n, ACCUMULATOR), 4))
+    def fragment_facts(self):
+        def cells(_, shape, lanes):
+            return len(self.layout(FragmentShape(lanes, shape.m, shape.n, ACCUMULATOR), 4))
+
+        return FragmentFacts(cells, nvidias_run if self.layout is layouts.nvidia else unknown_run)
 
 
 def chip(layout, lanes, smallest_subgroup, *, sizes, byte_depth):
@@ -114,17 +119,42 @@ def test_a_layout_gives_every_cell_to_equally_many_lanes(machine):
             assert np.bincount(cells.ravel()).tolist() == [cells.size // (rows * cols)] * (rows * cols)
 
 
-@pytest.mark.parametrize("columns", [8, 16])
-def test_flash_split_converts_its_weights_in_place_on_nvidias_layout(columns):
-    machine = chip(layouts.nvidia, 32, 32, sizes=(16, columns, 16), byte_depth=32)
-    # Without its way through shared memory, the rung is right only if it finds that the layouts agree.
-    rung = catalog.find(own_copy("attention/flash_split", old="else addKeys(own0, first, end, false);"))
-    problem = catalog.problem_for(
-        rung, (5, 330, 40), rung.precision("f16"), {"heads": 4, "kv_heads": 1, "causal": True}
+@pytest.mark.parametrize(
+    "settings", [{"BM": 64, "WM": 32, "SHARED_STEPS": 2, "DEEP": 0, "SLICES": 1}, {"BM": 32, "WM": 16, "SLICES": 3}]
+)
+def test_flash_split_is_right_with_the_row_run_of_nvidias_layout_and_of_no_other(settings):
+    nvidia, rung = CHIPS["nvidia-32"], catalog.find("attention/flash_split")
+    options = {"heads": 4, "kv_heads": 1, "causal": True, "fill": "rising"}
+    plan = nvidia.plan(rung, catalog.problem_for(rung, (13, 200, 40), rung.precision("f16"), options), settings)
+    assert plan.parameters["ROW_RUN"] == 4
+    assert simulated_error(rung, plan, nvidia) == ""
+    assert simulated_error(rung, plan, CHIPS["rdna4-32"])
+
+
+def test_a_row_run_that_the_device_does_not_have_is_refused():
+    rung = catalog.find("attention/flash_split")
+    with pytest.raises(Unavailable, match="ROW_RUN must be 0 or the device's own value, which is 0"):
+        CHIPS["rdna4-32"].plan(rung, problem_for(rung, "f16"), {"ROW_RUN": 4})
+    assert CHIPS["nvidia-32"].plan(rung, problem_for(rung, "f16"), {"ROW_RUN": 0}).parameters["ROW_RUN"] == 0
+
+
+@pytest.mark.parametrize(
+    ("layout", "run"), [(layouts.nvidia, 4), (layouts.row_by_row, 8), (layouts.rdna3, 0), (layouts.rdna4, 0)]
+)
+def test_the_probe_finds_the_row_run_of_a_layout(tmp_path, layout, run):
+    """Simulate the probe as the shader of a user's op, whose one output must be the run."""
+    op, shader = tmp_path / "probe.py", tmp_path / "probe.comp"
+    op.write_text(
+        "import numpy as np\naxes = ('N',)\ndef inputs(N, random): return {'X': np.zeros(N, np.uint32)}\n"
+        f"def reference(X): return np.full(1, {run}, np.uint32)\n"
     )
-    plan = machine.plan(rung, problem)
-    assert plan.parameters["SLICES"] > 1
-    assert simulated_error(rung, plan, machine) == ""
+    source = ROW_SHADER.read_text().replace("local_size_x_id = 0", "local_size_x = 32")
+    source = source.replace("layout(binding = 0)", "layout(binding = 0) buffer Unused { uint X; }; layout(binding = 1)")
+    header = 'op = "probe"\ngrid = [1, 1, 1]\ndefines = { INPUT = "float16_t", SUM = "float" }\nsummary'
+    shader.write_text(source.replace("summary", header).replace("result = shortest[0]", "result = shortest[0] + X"))
+    machine = chip(layout, 32, 32, sizes=(16, 16, 16), byte_depth=16)
+    (rung,) = catalog.find_all([str(shader)], str(op))
+    assert simulated_error(rung, machine.plan(rung, catalog.problem_for(rung, (1,), rung.types[0], {})), machine) == ""
 
 
 @pytest.mark.parametrize("chip_name", ["arc_a-8", "xe2-16", slow("rdna3-32"), slow("nvidia-32")])
@@ -149,7 +179,7 @@ def test_attention_avoids_the_subgroup_size_at_which_lanes_share_cells():
     machine, rung = CHIPS["rdna2-64"], catalog.find("attention/flash_coopmat")
     problem = problem_for(rung, "f16")
     plan = choice.plan_for(catalog.find("auto", "attention"), problem, machine, folders=())
-    assert (plan.picked.name, plan.parameters["SUBGROUP_SIZE"]) == ("attention/flash_coopmat", 32)
+    assert (plan.picked.name, plan.parameters["SUBGROUP_SIZE"]) == ("attention/flash_split", 32)
     assert simulated_error(plan.picked, plan, machine) == ""
     assert simulated_error(rung, machine.plan(rung, problem), machine) == ""
     with pytest.raises(Unavailable, match="SUM_CELLS is 8"):

@@ -13,7 +13,7 @@ import msgspec
 
 from harness.errors import BadInput, Unavailable, require_known
 from harness.planning.shader.configuring import launch_of, scratch_buffers, with_scratch
-from harness.planning.shader.constants import CellCounter, Constants, constant_id, require_switches
+from harness.planning.shader.constants import Constants, FragmentFacts, constant_id, require_switches
 from harness.planning.shader.wiring import require_every_operand, require_told
 from harness.rungs.expressions import Scope
 from harness.rungs.header import UNUSED, Header, Settings, flattened
@@ -99,7 +99,7 @@ def _with_no_workgroups(launch: Launch) -> Launch:
 
 
 def configure_chain(
-    rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo, count_cells: CellCounter
+    rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo, fragments: FragmentFacts
 ) -> tuple[Launch, ...]:
     """Return a launch for each repetition of each dispatch, or raise Unavailable if one breaks a constraint or a limit.
 
@@ -113,7 +113,7 @@ def configure_chain(
 
     def constants_of(index: int, repetition: int) -> Constants:
         with _naming_dispatch(rung, index):
-            return Constants(rung.part(index), at(repetition), settings, device, count_cells)
+            return Constants(rung.part(index), at(repetition), settings, device, fragments)
 
     firsts = [constants_of(index, 0) for index in range(len(rung.parts))]
     _require_known_names(rung, interface, settings, firsts)

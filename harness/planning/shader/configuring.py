@@ -7,7 +7,7 @@ from dataclasses import replace
 from harness.arrays.layout import ceil_div
 from harness.errors import BadInput, Unavailable
 from harness.planning.shader import requirements
-from harness.planning.shader.constants import SUBGROUP_SIZE, CellCounter, Constants
+from harness.planning.shader.constants import SUBGROUP_SIZE, Constants, FragmentFacts
 from harness.planning.shader.wiring import require_told, wire
 from harness.rungs.expressions import Scope
 from harness.rungs.header import Header, Settings
@@ -85,12 +85,12 @@ def scratch_buffers(rung: Rung, interface: Interface, scope: Scope) -> tuple[Scr
 
 
 def configure(
-    rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo, count_cells: CellCounter
+    rung: Rung, interface: Interface, settings: Settings, device: DeviceInfo, fragments: FragmentFacts
 ) -> Launch:
     """Return a shader's launch with these settings, or raise Unavailable if they break a constraint or a limit."""
     header = rung.header
     require_told(header, interface)
-    constants = Constants(rung, interface, settings, device, count_cells)
+    constants = Constants(rung, interface, settings, device, fragments)
     if clash := header.pushed.keys() & {*constants.module.constant_ids, *interface.variables}:
         raise BadInput(f"{rung.path}: {min(clash)} is under [pushed], but that name is taken")
     for name, text in header.pushed.items():

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.arrays.layout import ceil_div
 from harness.arrays.precision import PRECISIONS
@@ -21,14 +21,35 @@ from harness.runtime.vulkan.info import DeviceInfo, MatrixShape
 DEFAULT_CORES = 16
 SUBGROUP_SIZE, MATRIX_SHAPE = "SUBGROUP_SIZE", ("CM", "CN", "CK")
 SUM_CELLS = "SUM_CELLS"  # the header's name for the number of cells of an accumulator that one lane holds
+ROW_RUN = "ROW_RUN"  # the name for how many consecutive cells of a lane lie in one row; see docs/reference/rungs.md
 
-# Takes a device, one of its matrix shapes and a subgroup size, and returns SUM_CELLS.
+# Takes a device, one of its matrix shapes and a subgroup size, and returns a number of cells.
 CellCounter = Callable[[DeviceInfo, MatrixShape, int], int]
 
 
 def even_share(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     """Return the cells of an accumulator in each lane, if no cell is held twice."""
     return ceil_div(shape.m * shape.n, lanes)
+
+
+def unknown_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
+    """Return the ROW_RUN that promises nothing about the layout of a fragment."""
+    return 0
+
+
+def nvidias_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
+    """Return the ROW_RUN that NVIDIA's driver has for square fragments of 16. It holds in the simulator too."""
+    return 4 if (shape.m, shape.n, shape.k) == (16, 16, 16) and lanes <= 64 else 0
+
+
+class FragmentFacts(NamedTuple):
+    """The functions that tell how a device divides a fragment among the lanes. Each is called only if it is needed."""
+
+    sum_cells: CellCounter = even_share
+    row_run: CellCounter = unknown_run
+
+
+USUAL_FRAGMENTS = FragmentFacts()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -67,7 +88,7 @@ class Constants:
         interface: Interface,
         settings: Settings,
         device: DeviceInfo | None,
-        count_cells: CellCounter = even_share,
+        fragments: FragmentFacts = USUAL_FRAGMENTS,
     ) -> None:
         self._rung, self._interface, header = rung, interface, rung.header
         self._further_variables = interface.further_variables
@@ -94,7 +115,7 @@ class Constants:
         self.values |= settings
         if device:
             require_capabilities(self.module, device)
-            self._choose_device_values(device, count_cells)
+            self._choose_device_values(device, fragments)
         self.settable = self._settable_names()
         if device and not rung.is_part:
             require_known(f"parameter of {rung.name}", settings, self.settable)
@@ -119,8 +140,8 @@ class Constants:
         """Return whether the shader has a constant of this name, or its header mentions the name."""
         return name in self.module.constant_ids or name in self._rung.header.mentions
 
-    def _choose_device_values(self, device: DeviceInfo, count_cells: CellCounter) -> None:
-        """Set the subgroup size and the matrix shape where the rung uses them, or raise if the device lacks them."""
+    def _choose_device_values(self, device: DeviceInfo, fragments: FragmentFacts) -> None:
+        """Set the subgroup size and the fragments' shape and layout if the rung uses them, or raise Unavailable."""
         if self._uses(SUBGROUP_SIZE):
             requirements.require_subgroup_size(self.values.setdefault(SUBGROUP_SIZE, device.subgroup_size), device)
         if "CooperativeMatrixKHR" in self.module.capabilities and all(map(self._uses, MATRIX_SHAPE)):
@@ -131,9 +152,13 @@ class Constants:
             if not matching:
                 raise Unavailable(f"CM, CN and CK must be a shape of the device: {', '.join(map(str, shapes))}")
             self.values |= matching[0]
+            shape, lanes = shapes[choices.index(matching[0])], self.values.get(SUBGROUP_SIZE, device.subgroup_size)
             if SUM_CELLS in self._rung.header.mentions:
-                lanes = self.values.get(SUBGROUP_SIZE, device.subgroup_size)
-                self._device_variables[SUM_CELLS] = count_cells(device, shapes[choices.index(matching[0])], lanes)
+                self._device_variables[SUM_CELLS] = fragments.sum_cells(device, shape, lanes)
+            if ROW_RUN in self.module.constant_ids and self.values.get(ROW_RUN) != 0:
+                run = fragments.row_run(device, shape, lanes)
+                if self.values.setdefault(ROW_RUN, run) != run:
+                    raise Unavailable(f"ROW_RUN must be 0 or the device's own value, which is {run}")
 
     def _agrees_with(self, choice: Mapping[str, int]) -> bool:
         """Return whether each of these names either has no value yet, or already has this one."""

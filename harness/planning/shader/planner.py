@@ -6,7 +6,7 @@ from harness.errors import BadInput, Unavailable
 from harness.planning.shader import requirements
 from harness.planning.shader.chains import configure_chain
 from harness.planning.shader.configuring import configure
-from harness.planning.shader.constants import SUBGROUP_SIZE, CellCounter
+from harness.planning.shader.constants import SUBGROUP_SIZE, FragmentFacts
 from harness.rungs.expressions import Scope, UnmetConstraint, names_in
 from harness.rungs.header import SCRATCH, Settings
 from harness.rungs.rung import Rung
@@ -151,14 +151,14 @@ def plan_launches(
     settings: Settings,
     device: DeviceInfo,
     spills_of: SpillCounter | None,
-    count_cells: CellCounter,
+    fragments: FragmentFacts,
 ) -> tuple[Launches, str]:
     """Return a rung's launches, and a caveat to add to the reason if its output turns out to be wrong."""
 
     def launch_with(chosen: Settings) -> Launches:
         if rung.parts:
-            return configure_chain(rung, interface, chosen, device, count_cells)
-        return (configure(rung, interface, chosen, device, count_cells),)
+            return configure_chain(rung, interface, chosen, device, fragments)
+        return (configure(rung, interface, chosen, device, fragments),)
 
     launches = _choose_launches(rung, interface, launch_with, settings, device, spills_of)
     first = launches[0]

@@ -1,6 +1,6 @@
-"""Finds out how many cells of an accumulator each lane holds, by running a tiny shader.
+"""Finds out how a driver divides a fragment's cells among the lanes, by running a tiny shader.
 
-Vulkan has no query for that. It is usually an even share, but a driver may give each cell to several lanes.
+Vulkan has no query for that. Each lane usually holds an even share, but a driver may give each cell to several lanes.
 """
 
 import functools
@@ -15,7 +15,9 @@ from harness.runtime.vulkan.context import context_for
 from harness.runtime.vulkan.info import DeviceInfo, MatrixShape
 from harness.system.build import cached_product
 
-SHADER = Path(__file__).with_suffix(".comp")
+LENGTH_SHADER = Path(__file__).with_suffix(".comp")
+ROW_SHADER = Path(__file__).with_name("fragment_rows.comp")
+MOST_NUMBERED_CELLS = 256  # bf16 holds every whole number up to this
 RESULT_BYTES = 4
 
 
@@ -45,11 +47,32 @@ def _run_probe(device: DeviceInfo, spirv: bytes, shape: MatrixShape, lanes: int)
         return int(staging.data.view("u4")[0])
 
 
+def _compiled(shader: Path, device: DeviceInfo, shape: MatrixShape) -> bytes:
+    compile_for_device = compile_for_default_subgroup_size if device.subgroups_vary else compile_shader
+    return compile_for_device(load_rung(shader), (f"INPUT={GLSL[shape.a]}", f"SUM={GLSL[shape.sum]}")).code
+
+
+@functools.cache
+def probed_row_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
+    """Return how many consecutive cells of a lane's share of an accumulator lie in one row, or else 0.
+
+    It is 0 unless each lane also holds the same cells of a left operand. The answer is kept in the user's cache.
+    """
+    if shape.n != shape.k or shape.m * shape.n > MOST_NUMBERED_CELLS or shape.a not in ("f16", "bf16"):
+        return 0
+    spirv = _compiled(ROW_SHADER, device, shape)
+
+    def probe_into(folder: Path) -> None:
+        (folder / "run").write_text(str(_run_probe(device, spirv, shape, lanes)))
+
+    key = (device.name, device.driver, spirv, str(shape), lanes)
+    return int((cached_product("fragments", key, probe_into) / "run").read_text())
+
+
 @functools.cache
 def probed_sum_cells(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     """Return how many cells of an accumulator each lane of a subgroup holds. It is kept in the user's cache."""
-    compile_for_device = compile_for_default_subgroup_size if device.subgroups_vary else compile_shader
-    spirv = compile_for_device(load_rung(SHADER), (f"SUM={GLSL[shape.sum]}",)).code
+    spirv = _compiled(LENGTH_SHADER, device, shape)
 
     def probe_into(folder: Path) -> None:
         cells = _run_probe(device, spirv, shape, lanes)
