@@ -66,6 +66,6 @@ def copy_into(target: np.ndarray[Any, Any], source: np.ndarray[Any, Any], bytes_
             np.copyto(target[part], source[part], casting="unsafe")
 
     if target.nbytes <= bytes_at_once:
-        return copy(...)
+        return np.copyto(target, source) if target.dtype == source.dtype else copy(...)
     target, source = target.squeeze(), source.squeeze()
     over_slices(copy, len(target), max(len(target) * bytes_at_once // target.nbytes, 1))

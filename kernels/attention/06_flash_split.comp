@@ -8,7 +8,7 @@
 // Here a subgroup may take 32 rows. The cost is that it needs every register, so it keeps less state for each row.
 /* toml
 op = "attention"
-summary = "Matrix units for few queries: grouped heads share a tile, and the keys are split between workgroups"
+summary = "Matrix units for any shape: grouped heads share a tile, and the keys may be split between workgroups"
 parent = "attention/flash_coopmat"
 types = ["f16", "bf16"]
 workgroup = ["THREADS"]
@@ -165,7 +165,7 @@ layout(binding = 2) buffer BufferV { uvec4 V[]; };
 layout(binding = 3) writeonly buffer BufferO { INPUT O[]; };
 layout(binding = 3) writeonly buffer BufferWideO { uvec4 wideO[]; };
 layout(binding = 4) readonly buffer BufferMask { uint mask[]; }; // a word is four one-byte booleans, or a float
-layout(binding = 5) buffer Scratch { vec4 slices[]; };             // [key head][row][slice][QUADS of sums, then 1 more]
+layout(binding = 5) buffer Scratch { vec4 slices[]; };             // [key head][row][slice][SLICE_PITCH quads]
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
     uint M, N, D;                      // each head has M queries and N keys, of D numbers
@@ -210,14 +210,17 @@ const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_Cooperat
 const uint BAND = STEPS < 4 ? STEPS : 4, BANDS = (STEPS + BAND - 1) / BAND, BAND_WIDTH = BAND * CK / 8;
 const uint WINDOW_PITCH = (BAND_WIDTH > CN / 4 ? BAND_WIDTH : CN / 4) | 1, WINDOW = CM * WINDOW_PITCH;
 const uint BAND_CHUNKS = (CM * BAND_WIDTH + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE; // how many one thread copies
-const uint TILE_K = 0, TILE_V = 1, TILE = TILE_ROWS * PITCH;
-shared uvec4 tiles[2 * TILE > SUBGROUPS * WINDOW ? 2 * TILE : SUBGROUPS * WINDOW];
+const uint TILE_K = 0, TILE_V = 1, TILE_CHUNKS = TILE_ROWS * PITCH;
+shared uvec4 tiles[2 * TILE_CHUNKS > SUBGROUPS * WINDOW ? 2 * TILE_CHUNKS : SUBGROUPS * WINDOW];
+
+// The first SHARED_STEPS fragments of each block of Q stay here, which frees their registers.
 const uint QUERY_PITCH = (SHARED_STEPS * CK / 8) | 1;
 shared uvec4 sharedQueries[SHARED_STEPS > 0 ? BM * QUERY_PITCH : 1];
+
 // Each of these has a multiple of 16 bytes, since NVIDIA's driver does not align an array for a fragment's sake.
-shared float numbers[CM * CN];                            // 0, 1, 2 and so on, which `places` loads as a fragment
+shared float numbers[CM * CN];                                // 0, 1, 2 and so on, which `places` loads as a fragment
 shared INPUT patches[ROW_RUN > 0 ? CK : SUBGROUPS * CM * CK]; // one left operand of each subgroup, for `asOperand`
-shared int rowPeaks[BM];                   // each row's peak (its running maximum), as `inIntegerOrder` gives it
+shared int rowPeaks[BM]; // each row's peak (its running maximum), as `inIntegerOrder` gives it
 
 // HIDDEN is minus infinity, the score of a key that is masked out. A running maximum starts at the lowest finite float
 // instead, so that a score minus the maximum is never infinity minus infinity.
@@ -314,13 +317,13 @@ void stage(uint tile, uint key0) {
 float scores[WM / CM][BN / CN][CELLS], sums[WM / CM][SPANS][CELLS], peak[WM / CM][CELLS], total[WM / CM][CELLS];
 FragmentA queries[WM / CM][STEPS];
 
-// A thread's cells come in *runs* that lie in one row: two runs of four on NVIDIA's GPUs. So the first cell of a run can
-// *lead* the others, and hold the peak and the total for them. That frees enough registers for a second block of rows.
+// A thread's cells come in *runs* that lie in one row: two runs of four on NVIDIA's GPUs. So the first cell of a run
+// can *lead* the others, and hold the peak and the total for them. That frees the registers for a second block of rows.
 const uint RUN = ROW_RUN > 0 ? ROW_RUN : 1;
 uint leader(uint e) { return e / RUN * RUN; }
 #define EACH_LEADER(e) [[unroll]] for (uint e = 0; e < CELLS; e += RUN)
 
-// A barrier for one subgroup, which orders shared memory only. `subgroupBarrier` would wait for global loads too.
+// A barrier for one subgroup, which orders shared memory only.
 void meetSubgroup() {
     controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
 }
@@ -340,8 +343,8 @@ FragmentC places() {
     return fragment;
 }
 
-// Converts the result fragments in `pending` into one left operand. If ROW_RUN is not 0, a thread holds the same cells of
-// both kinds of fragment, and converts its own. Otherwise the cells go through shared memory.
+// Converts the result fragments in `pending` into one left operand. If ROW_RUN is not 0, a thread holds the same cells
+// of both kinds of fragment, and converts its own. Otherwise the cells go through shared memory.
 float pending[PARTS][CELLS];
 FragmentA asOperand() {
     FragmentA operand;
@@ -407,12 +410,13 @@ void findScores() {
             coopMatLoad(queries[i][step], sharedQueries, sharedQueryAt(i, step), QUERY_PITCH, BY_ROWS);
         [[unroll]] for (uint j = 0; j < BN / CN; j++) {
             FragmentB keys;
-            coopMatLoad(keys, tiles, TILE_K * TILE + j * CN * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
+            coopMatLoad(keys, tiles, TILE_K * TILE_CHUNKS + j * CN * PITCH + step * (CK / 8), PITCH, BY_COLUMNS);
             EACH_BLOCK(i) MULTIPLY_ADD(queries[i][step], keys, scores[i][j])
         }
     }
 }
 
+// Applies the mask to the scores of the tile that starts at `key0`, and hides the keys that a row may not see.
 void maskScores(uint row0, uint key0) {
     FragmentC place = places();
     EACH_BLOCK(i) EACH_CELL(e) {
@@ -429,7 +433,8 @@ void maskScores(uint row0, uint key0) {
 float highest[WM / CM][CELLS];
 bool peaksAreTooLow() {
     EACH_BLOCK(i) EACH_LEADER(e) highest[i][e] = scores[i][0][e];
-    EACH_SCORE(i, j, e) if (j > 0 || leader(e) != e) highest[i][leader(e)] = max(highest[i][leader(e)], scores[i][j][e]);
+    EACH_SCORE(i, j, e)
+        if (j > 0 || leader(e) != e) highest[i][leader(e)] = max(highest[i][leader(e)], scores[i][j][e]);
     float rise = 0;
     EACH_BLOCK(i) EACH_LEADER(e) rise = max(rise, highest[i][e] - peak[i][e]);
     return subgroupAny(doublings(rise) > HEADROOM);
@@ -450,7 +455,6 @@ void raisePeaks() {
         peak[i][e] = raised;
         total[i][e] *= shrink[i][e];
     }
-    meetSubgroup();
     EACH_BLOCK(i) EACH_SPAN(span) EACH_CELL(e) sums[i][span][e] *= shrink[i][leader(e)];
 }
 
@@ -467,7 +471,7 @@ void addValues() {
         }
         EACH_SPAN(span) {
             FragmentB values;
-            coopMatLoad(values, tiles, TILE_V * TILE + j * CK * PITCH + span * (CN / 8), PITCH, BY_ROWS);
+            coopMatLoad(values, tiles, TILE_V * TILE_CHUNKS + j * CK * PITCH + span * (CN / 8), PITCH, BY_ROWS);
             EACH_BLOCK(i) MULTIPLY_ADD(weights[i], values, sums[i][span])
         }
     }
@@ -535,7 +539,7 @@ void storeO(uint row0) {
         }
         EACH_BLOCK(i) EACH_BAND(band) {
             EACH_BAND_STEP(step)
-                coopMatStore(results[i][band * BAND + step], tiles, inWindow(0, step * (CK / 8)), WINDOW_PITCH, BY_ROWS);
+                coopMatStore(results[i][band * BAND + step], tiles, inWindow(0, step * CK / 8), WINDOW_PITCH, BY_ROWS);
             copyBand(band, row0 + i * CM);
         }
     } else {

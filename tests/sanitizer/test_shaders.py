@@ -3,6 +3,7 @@
 
 import functools
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -220,6 +221,8 @@ def with_optional_barriers(tmp_path_factory):
         declaration = "layout(constant_id = 60) const uint GONE = 0;\nlayout(local_size"
         path = tmp_path_factory.mktemp("barriers") / "mine.comp"
         path.write_text(source.replace("layout(local_size", declaration, 1))
+        for included in rung.path.parent.glob("*.glsl"):
+            shutil.copy(included, path.parent)
         return catalog.find(str(path))
 
     return copy_of

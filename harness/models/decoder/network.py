@@ -221,7 +221,7 @@ class ForwardPass:
         span = slice(position, position + len(tokens))
         positions = self._all_positions[span]
         feed: dict[api.DeviceArray, ArrayLike] = {
-            self._tokens: tokens,
+            self._tokens: np.array(tokens, np.int32),
             self._cos_sin: self._all_cos_sin[span],
             self._first_position: positions[:1],
         }

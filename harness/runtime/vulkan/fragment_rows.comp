@@ -1,6 +1,6 @@
 #version 460
-// Reports how many consecutive cells of a lane's share of an accumulator always lie in one row. It reports 0 unless each
-// lane also holds the same cells of a left operand. To find out, it loads fragments whose cells hold their own index.
+// Reports how many consecutive cells of a lane's share of an accumulator always lie in one row. It reports 0 unless
+// each lane also holds the same cells of a left operand. To find out, it loads fragments whose cells hold their index.
 /* toml
 summary = "The rows of an accumulator's cells"
 */
