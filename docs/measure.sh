@@ -24,12 +24,12 @@ bench() { run "$1" env $limit gemm-ladder bench --force --only --label "$@"; }
 limit=
 
 # Attention
-bench attention --op attention naive tiled flash flash_coopmat efficient flash2 cudnn --dtype f16
+bench attention --op attention naive tiled flash flash_coopmat flash_split efficient flash2 cudnn --dtype f16
 bench attention-f32 --op attention naive tiled flash efficient torch --dtype f32 --sizes 2048 --batch 4 --heads 16
 bench prefill --op attention flash_coopmat flash_split efficient flash2 cudnn --dtype f16 --suite prefill
 bench decode --op attention flash_coopmat decode flash_split efficient flash2 cudnn ggml --dtype f16 --suite decode
 bench unseen-attention --op attention auto flash2 --dtype f16 --suite unseen --max-seconds 1000
-bench long --op attention flash_coopmat flash2 --dtype f16 --sizes 65536 --heads 2 --causal
+bench long --op attention flash_split flash2 --dtype f16 --sizes 65536 --heads 2 --causal
 run block gemm-ladder block --force --label block --gemm coopmat_naive coopmat coopmat_tiled --attention flash_coopmat
 
 # Findings

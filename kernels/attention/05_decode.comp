@@ -292,8 +292,8 @@ void attendToSlice(uint keyHead, uint row0, uint slice) {
 #if ROPE
     addNewToken(keyHead, row0, slice == 0 && gl_SubgroupID == 0);
 #endif
-    // The loop counts blocks of BN keys. If it counted keys, NVIDIA's compiler would not see for every BN that all lanes
-    // leave it together, and it would test that before each shuffle, which makes the loop five times slower.
+    // The loop counts blocks of BN keys. If it counted keys, NVIDIA's compiler would not always see that all lanes
+    // leave it together. It would then test for that before each shuffle, which makes the loop five times slower.
     uint blocks = (cachedKeys() + BN - 1) / BN;
     [[dont_unroll]] for (uint block = slice * SUBGROUPS + gl_SubgroupID; block < blocks; block += SLICES * SUBGROUPS)
         addKeys(keyHead, row0, block * BN + gl_SubgroupInvocationID / LANES);
