@@ -61,7 +61,7 @@ BM = """(256 if D > 96 else 128) if WM == 32 else 32 if GROUP * M <= 32 and D <=
         64 if GROUP * M <= 64 or D <= 64 or (D <= 128 and N <= 512) else 128)"""
 BN = """(48 if D <= 64 else 32) if WM == 32 else (64 if D <= 128 else 32) if BM >= 128 else (
         32 if D <= (128 if BM >= 64 else 64) else 16)"""
-SHARED_STEPS = "2 if WM * D > 16 * 192 else 0" # where the sums and queries alone would take 192 registers
+SHARED_STEPS = "2 if WM * D > 16 * 192 else 0" # where the sums and queries alone would take over 144 registers
 DEEP = "SHARED_STEPS == 0 or BN <= 16"
 SLOTS = "CORES * max(1, 8 * WM // max(BM, 1))" # the workgroups that run at once, with eight subgroups on a core
 
