@@ -1,4 +1,4 @@
-"""The options and the work of the command `generate`, which imports them once it has started its worker."""
+"""The options and the body of the command `generate`. This is imported only after the worker has been started."""
 
 import dataclasses
 import sys
@@ -34,7 +34,7 @@ def configure(parser: Parser) -> None:
     )
 
 
-def _without_control_characters(text: str) -> str:
+def _escape_control_characters(text: str) -> str:
     """Return a text in which the characters that a terminal would obey are escaped, apart from line ends and tabs.
 
     Invisible characters such as a no-break space or a zero-width joiner are a part of the text, and stay.
@@ -47,17 +47,21 @@ def _without_control_characters(text: str) -> str:
 
 def _print_as_they_come(pieces: Iterable[str]) -> None:
     """Print each piece of text at once. A failure ends the line too, so that its message starts a new one."""
+
+    def show(text: str) -> None:
+        with errors_naming(STANDARD_OUTPUT):
+            print(text, end="", flush=True)
+
     has_text = False
     try:
         for piece in pieces:
-            with errors_naming(STANDARD_OUTPUT):
-                print(_without_control_characters(piece), end="", flush=True)
+            show(_escape_control_characters(piece))
             has_text = has_text or bool(piece)
     except LadderError:
         if has_text:
-            print(flush=True)
+            show("\n")
         raise
-    print()
+    show("\n")
 
 
 def _naming_rungs(error: KernelFailure, rungs: ModelRungs) -> KernelFailure:

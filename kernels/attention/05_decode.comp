@@ -36,7 +36,8 @@ SHORT = "HEADS * M * N <= 512 * min(CORES, 128)" # at most 512 scores for each c
 ROWS = "1 if SHORT else max(1, min(GROUP * M, MOST_ROWS))"
 # Enough parts to make about GROUPS subgroups, but each has at least 64 keys, or 16 if the problem is short.
 PARTS = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // (16 if SHORT else 64)))"
-# A workgroup takes as many parts as its registers allow, and the rest become slices.
+# A workgroup takes as many parts as its registers allow: at most 4, unless each holds few keys and rows at once.
+# There is a slice for each whole workgroup of parts.
 SUBGROUPS = "max(1, min(PARTS, MOST_SUBGROUPS, 32 if ROWS * TN <= 8 else 4))"
 SLICES = "min(PARTS // SUBGROUPS, 256)"
 
@@ -81,12 +82,13 @@ layout(constant_id = 9) const uint LANES = 32;    // lanes in a *team*, which lo
 layout(constant_id = 10) const uint ROWS = 4;
 layout(constant_id = 11) const uint SLICES = 1;
 layout(constant_id = 12) const uint PASS = 0;
-layout(constant_id = 13) const uint MOST_SUBGROUPS = 24; // subgroups in a workgroup; 4 if each needs many registers
+layout(constant_id = 13) const uint MOST_SUBGROUPS = 24; // the most subgroups in a workgroup
 layout(constant_id = 14) const uint PARTS = 4;           // parts that the keys are cut into, one for each subgroup
 layout(constant_id = 15) const uint SUBGROUPS = 4;
 layout(constant_id = 16) const bool SHORT = false; // there is so little work that only latency matters
 const uint THREADS = SUBGROUPS * SUBGROUP_SIZE;
-const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN, CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK;
+const uint TEAMS = SUBGROUP_SIZE / LANES, BN = TEAMS * TN;              // a subgroup takes BN keys in an iteration
+const uint CHUNKS = (STORED + LANES - 1) / LANES, OWN = CHUNKS * CHUNK; // a lane holds OWN elements of each row
 const uint MERGED = SLICES < SUBGROUP_SIZE ? SLICES : SUBGROUP_SIZE; // slices that the second pass loads at once
 
 layout(binding = 1) readonly buffer BufferK { uvec4 K[]; };
@@ -97,7 +99,7 @@ layout(binding = 5) buffer Scratch { float slices[]; };            // [row of O]
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
     uint M, N, D;                      // each head has M queries and N keys, of D numbers
-    uint ld;                           // elements from one row of Q, K, V or O to the next
+    uint ld;                           // elements from one row of Q, K, V or O to the next: STORED chunks
     uint heads, sharing;               // query heads in a batch item, and query heads for each key head
     uint maskBatch, maskHead, maskRow; // the mask's strides, in elements; 0 along a broadcast axis
     float scale;
@@ -156,8 +158,8 @@ float element(uvec4 chunk, uint e) {
 #endif
 }
 
-// Returns the largest, or else the sum, of `value` over a group of lanes. Their numbers differ from this lane's only in
-// the bits from `nearest` up to, but not including, `end`. Both are powers of two.
+// Returns the largest, or else the sum, of `value` over a group of lanes. It combines lanes by XOR shuffles at the
+// distances `nearest`, twice that, and so on, below `end`. Both are powers of two.
 float across(float value, uint nearest, uint end, bool largest) {
     [[unroll]] for (uint apart = nearest; apart < end; apart *= 2) {
         float other = subgroupShuffleXor(value, apart);
@@ -178,7 +180,7 @@ float queries[ROWS][OWN], sums[ROWS][OWN], peak[ROWS], total[ROWS];
 float scoreOf(uint i, uvec4 key[CHUNKS]) {
     float sum = 0;
     [[unroll]] for (uint d = 0; d < OWN; d++) sum = fma(queries[i][d], element(key[d / CHUNK], d % CHUNK), sum);
-    precise float score = scale * across(sum, 1, LANES, false); // rounded once, for the maximum and for exp
+    precise float score = scale * across(sum, 1, LANES, false); // so that the maximum and exp see the same rounding
     return score;
 }
 

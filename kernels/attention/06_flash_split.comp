@@ -24,6 +24,7 @@ constraints = ["CK % CN == 0", "CN % 8 == 0", "CM * CK <= 256", "BM % WM == 0", 
                "0 < SLICES <= 1024", "0 < AT_ONCE <= 16", "SUBGROUP_SIZE % TEAM == 0",
                "GROUP <= BM or not ROPE", # only one workgroup may hold the newest key, since it stores it
                "WM <= 16 or ROW_RUN > 1", # otherwise the peaks and totals take too many registers
+               "ROW_RUN == 0 or CN == CK", # `asOperand` then converts one fragment at a time
                "ROLLED or SUBGROUP_SIZE >= 16", # narrow subgroups leave each lane too many cells
                "CM * CN % SUBGROUP_SIZE == 0", "SUM_CELLS * SUBGROUP_SIZE == CM * CN"] # no two lanes hold the same cell
 fallbacks = [{ WM = 16, BM = 128, BN = 32, SHARED_STEPS = 0 }, { WM = 16, BM = 64, BN = 16, SHARED_STEPS = 0 },
@@ -33,7 +34,7 @@ leaner = [{ WM = 16, BM = 128, BN = 32, DEEP = 0 }, { WM = 16, BM = 128, BN = 16
           { SUBGROUP_SIZE = 16, WM = 8, BM = 64, BN = 16, DEEP = 0 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "N * (CM + 1) // (2 * BN * SLICES)"
-# `decode` is faster while it reads each key only once, or while the keys are too few to need a second pass.
+# `decode` is faster with up to 4 rows for each key head, or with up to 16 rows and 1024 keys.
 auto = "CM > 0 and (GROUP * M > 16 or (GROUP * M > 4 and N > 1024))"
 priority = 40
 variants = [
@@ -55,7 +56,8 @@ defines = { LENGTHS = "${LENGTHS}", ROPE = "${ROPE}" } # macros, since each of t
 # two workgroups share a core only if each has at most about 24 KiB of shared memory. They then drift apart, so that the
 # softmax of one overlaps the products of the other.
 [parameters]
-# 32 rows for a subgroup need heads of at most 128, and enough rows to give each core 256 of them.
+# 32 rows for a subgroup need heads of at most 128, and nearly 256 rows for each core. With few keys they do not pay,
+# since starting and ending such a subgroup takes longer.
 WM = "32 if D <= 128 and GROUP * M >= 256 and HEADS * M >= 240 * CORES and N > 256 else 16"
 BM = """(256 if D > 96 else 128) if WM == 32 else 32 if GROUP * M <= 32 and D <= 128 else (
         64 if GROUP * M <= 64 or D <= 64 or (D <= 128 and N <= 512) else 128)"""
@@ -70,10 +72,11 @@ DIM = "D"
 SHARING = "GROUP"
 
 [pushed]
-# A *wave* is SLOTS workgroups. If the tiles of rows make at most half a wave, there are enough slices for one wave. If
-# they make more, the keys are cut only when they are many and the last wave is under two thirds full. Then there are
-# enough slices for four waves. A slice has at least one tile of keys, and two keys for each of its rows, so that its
-# sums take no more memory than its keys and values. Five tiles of keys or fewer are not worth a second pass.
+# There are HEADS // GROUP * ceil_div(GROUP * M, BM) tiles of rows, and a *wave* is SLOTS workgroups. If the tiles make
+# at most half a wave, there are enough slices for one wave. If they make more, the keys are cut only when they are many
+# and the last wave is under two thirds full. Then there are enough slices for four waves. When all N keys are in use, a
+# slice has at least one tile of them, and two for each of its rows, so that its sums take no more memory than its keys
+# and values. Five tiles of keys or fewer are not worth a second pass.
 SLICES = """max(1, min(256 if N > 5 * BN else 1, N // max(BN, 2 * min(GROUP * M, BM)),
                        SLOTS * (4 if N >= 4096 and 2 * HEADS // GROUP * ceil_div(GROUP * M, BM) > SLOTS
                                 and 0 < 3 * (HEADS // GROUP * ceil_div(GROUP * M, BM) % max(SLOTS, 1)) < 2 * SLOTS
@@ -81,20 +84,23 @@ SLICES = """max(1, min(256 if N > 5 * BN else 1, N // max(BN, 2 * min(GROUP * M,
                        // max(HEADS // GROUP * ceil_div(GROUP * M, BM), 1)))"""
 
 [cost]
-# The variants that need the fewest registers are for heads past 128. Tiles of 64 rows are not for large problems.
-# Each variant is considered for the head sizes whose sums fit its registers, and for rows that fill half of its tile.
-when = """ROLLED or (
-    ((D <= (64 if BN > 32 else 96) if BM == 128 else D > (96 if SHARED_STEPS else 64) and D <= 128) if WM == 32 else
-     (D > 192 if SHARED_STEPS else 128 < D <= 192 if BN == 32 else D <= 128) if BM == 128 else
-     (D > 128) == (SHARED_STEPS > 0) and (BM == 64 or (D <= 64) == (BN == 32)))
+# The first five lines give the head sizes that each variant is for. Its tile must also be over half full, unless no
+# smaller tile takes such heads. The smallest tile is only for a few rows.
+when = """ROLLED or ((
+    WM == 32 and BM == 128 and D <= (64 if BN == 48 else 96)
+    or WM == 32 and BM == 256 and (96 if SHARED_STEPS else 64) < D <= 128
+    or WM == 16 and BM == 128 and (D <= 128 if BN == 64 else D > 192 if SHARED_STEPS else 128 < D <= 192)
+    or WM == 16 and BM == 64 and (D > 128 if SHARED_STEPS else D <= 128)
+    or WM == 16 and BM == 32 and (D <= 64 if BN == 32 else 64 < D <= 128))
     and (2 * GROUP * M > BM or BM == 32 or D > 128) and (BM > 32 or GROUP * M <= 64))"""
+# The counts to consider: no split, and enough slices for 1, 2, 4 or 8 workgroups on each core.
 slices = [1,
           "min(N // (2 * BN), 256, CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
           "min(N // BN, 256, 2 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
           "min(N // (2 * BN), 256, 4 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
           "min(N // (16 * BN), 256, 8 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))"]
-# An iteration here is 16 elements of one tile's rows. With `causal`, the workgroup with the most keys decides the time,
-# unless there are enough workgroups to even that out.
+# An iteration here handles one tile of keys for 16 of a head's numbers. With `causal`, the workgroup with the most keys
+# decides the time, unless there are enough workgroups to even that out.
 iterations = """ceil_div(ceil_div(N - min(M, N) // 2 if CAUSAL and HEADS * M * SLICES >= 2 * BM * CORES else N, SLICES),
                          BN) * ceil_div(D, 16)"""
 slice_bytes = "16 * HEADS * M * SLICES * SLICE_PITCH if SLICES > 1 else 0"
@@ -134,17 +140,19 @@ layout(constant_id = 7) const uint BM = 128; // a workgroup takes BM rows of Q a
 layout(constant_id = 8) const uint BN = 64;
 layout(constant_id = 9) const uint WM = 16;  // and a subgroup WM of the rows
 layout(constant_id = 10) const uint DIM = 128;     // the head size
-layout(constant_id = 11) const uint HEADROOM = 8;  // an undivided softmax weight may reach 2 to this power
+layout(constant_id = 11) const uint HEADROOM = 8;  // a peak is raised only once a weight would pass 2 to this power
 layout(constant_id = 12) const uint ROW_RUN = 0;   // from the device; see `leader` and `asOperand`
 layout(constant_id = 13) const bool ROLLED = false; // true keeps the loops over the head size as loops
 layout(constant_id = 14) const uint STRIPE = 8;     // key heads that run together
-layout(constant_id = 15) const uint SHARING = 1;    // how many query heads share a key head
-layout(constant_id = 16) const bool DEEP = true;    // request K and V together; false needs half the registers
+layout(constant_id = 15) const uint SHARING = 1;    // query heads for each key head: the header's GROUP
+layout(constant_id = 16) const bool DEEP = true;    // true requests K and V together, which takes more registers
 layout(constant_id = 17) const uint SHARED_STEPS = 0; // fragments of each block of Q that stay in shared memory
 layout(constant_id = 18) const uint PASS = 0;
-const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE, STEPS = (DIM + CK - 1) / CK;
+const uint SUBGROUPS = BM / WM, THREADS = SUBGROUPS * SUBGROUP_SIZE;
+const uint STEPS = (DIM + CK - 1) / CK;     // the left operands (CM x CK) that lie side by side in a row of Q
 const uint CELLS = CM * CN / SUBGROUP_SIZE; // each thread's share of a result fragment
-const uint PARTS = CK / CN, SPANS = STEPS * PARTS; // result fragments in one left operand, and in one row of O
+const uint PARTS = CK / CN;                 // the result fragments (CM x CN) that make one left operand
+const uint SPANS = STEPS * PARTS;           // the result fragments that lie side by side in a row of O
 
 // A chunk is a uvec4 of 8 elements. A row has STORED of them in global memory, and WIDTH in a tile.
 const uint STORED = (DIM + 7) / 8, WIDTH = STEPS * CK / 8, PITCH = WIDTH + 1 - WIDTH % 2;
@@ -169,7 +177,7 @@ layout(binding = 5) buffer Scratch { vec4 slices[]; };             // [key head]
 layout(push_constant) uniform Problem {
     uvec3 firstGroup;                  // where this dispatch starts, when a large grid is split
     uint M, N, D;                      // each head has M queries and N keys, of D numbers
-    uint ld;                           // elements from one row of Q, K, V or O to the next
+    uint ld;                           // elements from one row of Q, K, V or O to the next: STORED chunks
     uint heads, sharing;               // query heads in a batch item, and query heads for each key head
     uint maskBatch, maskHead, maskRow; // the mask's strides, in elements; 0 along a broadcast axis
     float scale;
@@ -252,7 +260,8 @@ float masked(float score, uint row, uint key) {
 }
 
 // Returns a difference between two scores as the exponent for exp2. The scale is applied only here, unless a mask must
-// be added to the scaled scores. `readQueries` has applied its sign. It is kept above 0, since 0 * HIDDEN is NaN.
+// be added to the scaled scores. `readQueries` has applied its sign. A scale of 0 is raised a little, because
+// 0 * HIDDEN is NaN.
 #define LOG2_E 1.44269504
 float doublings(float difference) {
     return difference * (MASK == ADDED ? LOG2_E : clamp(abs(scale) * LOG2_E, 1e-37, -LOWEST));
@@ -383,7 +392,8 @@ void readQueries(uint row0) {
     uvec4 loaded[WM / CM][BANDS][BAND_CHUNKS];
     EACH_BLOCK(i) EACH_BAND(band) EACH_BAND_CHUNK(c) {
         uint row = row0 + i * CM + inBand(c).x, column = band * BAND_WIDTH + inBand(c).y;
-        bool isSpare = ROPE != 0 && i * CM + c * SUBGROUP_SIZE / BAND_WIDTH >= SHARING; // there is only one query
+        // With ROPE, M is 1, so the rows from SHARING on are padding.
+        bool isSpare = ROPE != 0 && i * CM + c * SUBGROUP_SIZE / BAND_WIDTH >= SHARING;
         loaded[i][band][c] = isSpare ? uvec4(0) : chunkOfQ(row, min(column, STORED - 1));
     }
     uint signs = scale < 0 ? 0x80008000u : 0;
@@ -479,8 +489,9 @@ void addValues() {
 
 // For each tile from `first` up to `last`, adds the values of the tile before it, and then finds its own scores. In
 // that order the loop's only branch is at its end. With a branch between the two products, NVIDIA's compiler would copy
-// many of the sums in every iteration. Each tile in shared memory is written while the subgroups read the other.
-void addKeys(uint row0, uint first, uint last, uint end, bool masks) {
+// many of the sums in every iteration. The tile of K is written while the tile of V is read, and the reverse.
+// `end` is the end of the whole slice, past which nothing is loaded.
+void addKeys(uint row0, uint first, uint last, uint end, bool needsMasking) {
     [[dont_unroll]] for (uint key0 = first; key0 < last; key0 += BN) {
         fetch(TILE_K, key0, end);
         if (DEEP) fetch(TILE_V, key0, end);
@@ -491,7 +502,7 @@ void addKeys(uint row0, uint first, uint last, uint end, bool masks) {
         barrier();
         findScores();
         stage(TILE_V, key0);
-        if (masks) maskScores(row0, key0);
+        if (needsMasking) maskScores(row0, key0);
         if (peaksAreTooLow()) raisePeaks();
     }
 }
@@ -526,7 +537,7 @@ void copyBand(uint band, uint row0) {
 }
 
 // Divides the subgroup's sums by their totals, and stores them. A total is at least 1, unless the query sees no key.
-// `sums` is read only in small loops. If a compiler left a loop over `sums` rolled, it would keep the array in local
+// `sums` is read only in loops that are short enough to be unrolled. Otherwise a compiler would keep the array in local
 // memory, and the main loop would be several times slower.
 void storeO(uint row0) {
     EACH_BLOCK(i) EACH_LEADER(e) total[i][e] = 1 / max(total[i][e], 1);
@@ -671,8 +682,9 @@ void mergeSlices(uint thread) {
             O[rowInMemory(row) * ld + 4 * quad + e] = INPUT(whole.sums[e] / max(whole.total, 1));
 }
 
-// Returns the rows, the slice and the key head for this workgroup. Workgroups start in the order of their numbers. Late
-// rows see the most keys, so within each stripe of heads they start first, and quicker ones fill the gaps at the end.
+// Returns the rows, the slice and the key head for this workgroup. Workgroups start in the order of their numbers,
+// which run through one *stripe* of STRIPE key heads at a time. Late rows see the most keys, so within each stripe they
+// start first, and quicker ones fill the gaps at the end. `top` is the stripe's first head.
 uvec3 stripedGroup() {
     uvec3 id = gl_WorkGroupID;
     uint spare = gl_NumWorkGroups.z % STRIPE; // a short stripe goes first

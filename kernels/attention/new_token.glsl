@@ -1,6 +1,8 @@
 // The work of the op `rope`, for a rung that fuses it to save a dispatch. Each sequence has one new token, which is not
 // yet in K and V. In place of Q, binding 0 holds that token's query, key and value heads as floats. A shader includes
-// this after its push constants. ROPE is 1 if the numbers of a pair are half a head apart, or 2 if they are neighbours.
+// this after its push constants. Rope rotates pairs of numbers. ROPE says where the two numbers of a pair lie.
+const uint HALF_A_HEAD_APART = 1, NEIGHBOURS = 2;
+
 layout(binding = 0) readonly buffer BufferProjected { vec4 projected[]; };
 layout(binding = 1) writeonly buffer BufferNewK { uvec4 newK[]; };
 layout(binding = 2) writeonly buffer BufferNewV { uvec4 newV[]; };
@@ -12,12 +14,12 @@ vec4 newQuad(uint sequence, uint head, uint quad) {
     uint quads = 2 * STORED, keyHeads = heads / sharing;
     uint row = (sequence * (heads + 2 * keyHeads) + head) * quads, table = sequence * quads;
     vec4 own = projected[row + quad], partners, cosines, sines;
-    if (ROPE == 2) {
+    if (ROPE == NEIGHBOURS) {
         vec4 angles = cosSin[table + quad];
         partners = own.yxwz * vec4(-1, 1, -1, 1);
         cosines = angles.xxzz;
         sines = angles.yyww;
-    } else {
+    } else { // both halves of a head use the same angles
         vec4 low = cosSin[table + 2 * quad % quads], high = cosSin[table + 2 * quad % quads + 1];
         partners = projected[row + (quad + quads / 2) % quads] * (quad < quads / 2 ? -1 : 1);
         cosines = vec4(low.xz, high.xz);

@@ -17,7 +17,7 @@ fallbacks = [{ SUBGROUPS = 16 }, { SUBGROUPS = 16, TOKENS = 2 }, { SUBGROUPS = 1
              { SUBGROUPS = 4, TOKENS = 1 }, { SUBGROUPS = 2, TOKENS = 1 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "ceil_div(N, GROUPS * WN * SUBGROUPS // TEAM) * BM * WN * K // 64"
-# With more tokens, or more than 2^19 multiply-adds for each core, the matrix units are worth a second dispatch.
+# With over 8 tokens, or more than 2^19 multiply-adds for each core, the matrix units are worth a second dispatch.
 auto = "(M == 1 or M <= 8 and M * N * K <= (1 << 19) * CORES) and not SOFTWARE"
 priority = 70
 # Half as many threads may have twice the registers, which several tokens can use.
@@ -33,12 +33,12 @@ SHARERS = 0 # likewise; see TEAM
 BLOCKS = "max(1, ceil_div(K, 32))"
 PIECES = "ceil_div(K, 32 if W_BITS < 8 else 128 // W_BITS)"
 # A workgroup takes 4 or 2 tokens if they fit into 32 KiB once they are rounded, not counting their scales.
-BM = """(4 if min(M, TOKENS) > 2 and SUBGROUPS % 4 == 0 and K <= (4096 if W_BITS == 16 else 8192) else
+BM = """(4 if M > 2 and TOKENS >= 4 and SUBGROUPS % 4 == 0 and K <= (4096 if W_BITS == 16 else 8192) else
          2 if min(M, TOKENS) > 1 and SUBGROUPS % 2 == 0 and K <= (8192 if W_BITS == 16 else 16384) else 1)"""
 # With several tokens, shared memory is the limit, so two rows share each read of X. A row and its gate's already do.
 WN = "ROWS or (2 if 2 <= BM <= SUBGROUP_SIZE // 2 and not GATE_WEIGHTS else 1)"
-# A team has 4 or 2 subgroups if there are that many for each set of rows, and their lanes get 1.5 pieces each or more.
-# The first line rounds the least of those three numbers down to a power of two.
+# TEAM is the largest power of two that is at most 4, at most the subgroups that there are for each set of rows, and
+# small enough to leave each lane 1.5 pieces.
 TEAM = """SHARERS or (1 if SUBGROUPS % 4 else max(1, (1 << ceil_log2(1 + min(
     4, SUBGROUPS * MOST_GROUPS // max(1, ceil_div(N, WN) * ceil_div(M, BM)), 2 * PIECES // (3 * SUBGROUP_SIZE)))) // 2))"""
 
@@ -81,9 +81,9 @@ layout(constant_id = 6) const uint BM = 1;       // a workgroup's tokens, which 
 layout(constant_id = 7) const uint WN = 1;       // the rows in a *set*, which share each read of X
 layout(constant_id = 8) const uint TEAM = 1;     // the subgroups in a *team*, which multiplies one set at a time
 layout(constant_id = 20) const bool BIAS = false;
-layout(constant_id = 21) const bool GATE = false;
+layout(constant_id = 21) const bool GATE = false;         // the gate's values are given
 layout(constant_id = 22) const bool RESIDUAL = false;
-layout(constant_id = 23) const bool GATE_WEIGHTS = false;
+layout(constant_id = 23) const bool GATE_WEIGHTS = false; // they are the product of X with a second matrix
 layout(constant_id = 24) const bool NORM = false;
 const uint THREADS = SUBGROUPS * SUBGROUP_SIZE, MATRICES = GATE_WEIGHTS ? 2 : 1;
 
@@ -121,7 +121,9 @@ const uint ITERATIONS = (CHUNKS + STRIDE - 1) / STRIDE;
 // X, divided by the scale of each block of 32 terms. A uvec4 holds 16 bytes, or 8 f16 if the weights are f16. The piece
 // is the last index, so that neighbouring lanes read neighbouring banks.
 shared uvec4 rounded[BM][(TERMS + 15) / 16][BLOCKS * (32 / TERMS)];
-shared uvec2 summaries[BM][BLOCKS]; // a block's scale, and the sum of its bytes, or of either half in 16 bits each
+// For each block, x is its scale. y is the sum of its bytes or, if the weights have a scale for every 16 terms, two
+// 16-bit sums, one for each half. q8_0 has no offset, so it ignores the sums.
+shared uvec2 summaries[BM][BLOCKS];
 shared float squares[BM][HELPERS];
 shared vec2 shares[SUBGROUPS][BM * WN];
 
@@ -167,7 +169,7 @@ void roundChunk(uint t, uint chunk, mat2x4 terms) {
             uint k = termOf(word, byte);
             own[word] = bitfieldInsert(own[word], asByte(terms[k / 4][k % 4], factor), int(8 * byte), 8);
         }
-    uvec4 bytes = uvec4(own, subgroupShuffleXor(own, 1)); // half a block, which is in order in the even lanes
+    uvec4 bytes = uvec4(own, subgroupShuffleXor(own, 1)); // the even lanes now hold 16 bytes in the right order
     if (exists && chunk % 2 == 0) rounded[t][chunk % (TERMS / 8) / 2][chunk / (TERMS / 8)] = bytes;
     [[unroll]] for (uint word = 0; word < 4; word++) sum += dotPacked4x8EXT(int(bytes[word]), 0x01010101);
     int secondHalf = subgroupShuffleXor(sum, 2);
@@ -215,7 +217,7 @@ uint clampedToRow(uint p) { return isInRow(p) ? p : PIECES - 1; }
 
 Piece pieces[BATCH][WN][MATRICES];
 
-// Requests a batch of pieces from each row of a set. For a row past the edge it loads one that is in the cache.
+// Requests a batch of pieces from each row of a set. A row past N loads the first piece, which is cached.
 void fetch(uint row0, uint first) {
     [[unroll]] for (uint i = 0; i < BATCH; i++)
         [[unroll]] for (uint r = 0; r < WN; r++) {

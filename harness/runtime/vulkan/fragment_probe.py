@@ -24,7 +24,7 @@ RESULT_BYTES = 4
 def _run_probe(device: DeviceInfo, spirv: bytes, shape: MatrixShape, lanes: int) -> int:
     """Run the shader in one subgroup, and return what it wrote.
 
-    It gets a command buffer of its own, since the API's shared one may hold commands that are not yet to be submitted.
+    It gets a command buffer of its own, since the API's shared one may hold commands that must not be submitted yet.
     """
     with context_for(device.index) as context:
         pipeline = Pipeline(

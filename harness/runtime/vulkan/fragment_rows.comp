@@ -32,17 +32,17 @@ void main() {
     coopMatLoad(sums, sumNumbers, 0, CN, gl_CooperativeMatrixLayoutRowMajor);
     coopMatLoad(operand, operandNumbers, 0, CN, gl_CooperativeMatrixLayoutRowMajor);
 
-    // A run is a power of two that divides the lane's length, and every index at which the row changes.
-    uint length = min(sums.length(), operand.length()), bounds = length, row = 0;
+    // The run is the largest power of two that divides the lane's cell count and every index where the row changes.
+    uint length = min(sums.length(), operand.length()), breaks = length, row = 0;
     bool agree = sums.length() == operand.length();
     [[unroll]] for (uint e = 0; e < length; e++) {
         agree = agree && float(operand[e]) == float(sums[e]);
-        if (uint(sums[e]) / CN != row) bounds |= e;
+        if (uint(sums[e]) / CN != row) breaks |= e;
         row = uint(sums[e]) / CN;
         // A run must also start with its leftmost cell.
-        if (e > 0 && uint(sums[e]) < uint(sums[e - 1])) bounds |= e;
+        if (e > 0 && uint(sums[e]) < uint(sums[e - 1])) breaks |= e;
     }
-    atomicMin(shortest[0], agree ? 1u << findLSB(bounds) : 0);
+    atomicMin(shortest[0], agree ? 1u << findLSB(breaks) : 0);
     barrier();
     if (gl_LocalInvocationIndex == 0) result = shortest[0];
 }
