@@ -43,7 +43,8 @@ TEAM = """SHARERS or (1 if SUBGROUPS % 4 else max(1, (1 << ceil_log2(1 + min(
     4, SUBGROUPS * MOST_GROUPS // max(1, ceil_div(N, WN) * ceil_div(M, BM)), 2 * PIECES // (3 * SUBGROUP_SIZE)))) // 2))"""
 
 [pushed]
-GROUPS = "max(1, min(MOST_GROUPS // max(1, ceil_div(M, BM)), ceil_div(N, WN)))"
+# A workgroup gets at least four sets of rows, so that a tiny matrix does not start a huge number of idle threads.
+GROUPS = "max(1, min(MOST_GROUPS // max(1, ceil_div(M, BM)), ceil_div(N, 4 * WN)))"
 
 [cost]
 when = "M <= 4 or M <= 16 and M * N * K <= 1 << 28"

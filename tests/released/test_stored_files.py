@@ -151,9 +151,21 @@ def test_a_users_rung_still_gives_the_right_result(cli, rung):
     assert row["status"] == "ok"
 
 
-@pytest.mark.parametrize("rung", [slow(rung, id=file_name(rung)) for rung in USERS_RUNGS])
+OVERFLOWS = "rounded.comp"  # it rounds f32 inputs to f16 without a scale, which the released checks did not notice
+
+
+@pytest.mark.parametrize(
+    "rung", [slow(rung, id=file_name(rung)) for rung in USERS_RUNGS if file_name(rung) != OVERFLOWS]
+)
 def test_a_users_rung_still_passes_its_checks(cli, rung):
     assert {row["status"] for row in rows_of(cli, f"check {rung} --sample 8")} == {"ok"}
+
+
+def test_a_users_rung_that_overflows_fails_only_on_unusual_values(cli):
+    (rung,) = (rung for rung in USERS_RUNGS if file_name(rung) == OVERFLOWS)
+    assert {row["status"] for row in rows_of(cli, f"check {rung} --suite edges --sample 8")} == {"ok"}
+    finished = cli("check", *words_of(rung), "--suite", "values")
+    assert (finished.status, "something overflowed" in finished.out) == (1, True)
 
 
 def test_a_users_op_keeps_its_suites_sizes_and_count_of_operations(cli):

@@ -132,6 +132,7 @@ OTHER_PATHS = {
     "f16x3": [(None, {"SPAN": 0}), (None, {"BY_LANES": 0, "SLAB": 32})],
     "attention/flash_coopmat": [(None, {"DIRECT": 0}), (None, {"LEAN": 1, "WD": 16, "BM": 32, "BN": 16})],
     "attention/flash_split": [(None, {"ROW_RUN": 0}), (None, {"BM": 64, "WM": 32, "BN": 16, "SHARED_STEPS": 1})],
+    "linear/one_token": [(None, {"SUBGROUPS": 4, "SHARERS": 2})],
     "ceiling/exchange": [(None, {"SHUFFLE": 0})],
 }
 # The line before each barrier that is not needed: nothing touches shared memory after it.
