@@ -379,6 +379,8 @@ def values_for(array: DeviceArray, values: ArrayLike) -> Array:
     source, dtype = as_numpy("values", values), array.dtype
     if source.shape != array.shape:
         raise ValueError(f"the values have the shape {source.shape}, and the array has {array.shape}")
+    if source.dtype == dtype:
+        return source
     if array._array.view.element in FLOATS:
         is_held = source.dtype.kind in "biuf" or element_of(source.dtype) in FLOATS or np.can_cast(source.dtype, dtype)
     elif source.dtype.kind in "iu" and dtype.kind in "iu" and not np.can_cast(source.dtype, dtype):

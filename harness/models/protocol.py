@@ -167,8 +167,7 @@ class _ModelTrial:
         def run_tokens(count: int = workload.tokens) -> None:
             token = prompt[0]
             for index in range(count):
-                logits = decoder.logits([token], workload.generating_start + index)
-                token = int(logits.argmax())
+                logits, token = decoder.predict([token], workload.generating_start + index)
                 if index == 0:
                     latest[GENERATING] = logits
 

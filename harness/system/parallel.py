@@ -60,12 +60,14 @@ def over_products(work: Callable[[int], T], count: int, threads: int | None = No
 
 def copy_into(target: np.ndarray[Any, Any], source: np.ndarray[Any, Any], bytes_at_once: int = BYTES_AT_ONCE) -> None:
     """Copy an array into another of the same shape, in parallel if it is large, rounding to the target's type."""
+    if target.nbytes <= bytes_at_once and target.dtype == source.dtype:
+        return np.copyto(target, source)
 
     def copy(part: Any) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             np.copyto(target[part], source[part], casting="unsafe")
 
     if target.nbytes <= bytes_at_once:
-        return np.copyto(target, source) if target.dtype == source.dtype else copy(...)
+        return copy(...)
     target, source = target.squeeze(), source.squeeze()
     over_slices(copy, len(target), max(len(target) * bytes_at_once // target.nbytes, 1))

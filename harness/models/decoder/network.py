@@ -100,12 +100,14 @@ class ForwardPass:
         self._config, self._capacity, self._rungs = config, capacity, rungs
         self._linear = functools.partial(api.linear, rung=rungs.linear)
         self._all_positions = np.arange(capacity, dtype=np.int32)
+        self._all_lengths = self._all_positions + 1
         self._all_cos_sin = _cos_sin_table(config, capacity)
         empty = functools.partial(api.empty, device=network.last_norm.device)
 
         # These arrays are fed at each run.
         self._tokens = empty(tokens, np.int32)
         self._first_position = empty(1, np.int32)
+        self._reads_first_position = False  # only a dispatch of `rope` does
         self._cos_sin = empty((tokens, config.head_size))
         windows = dict.fromkeys(layer.window for layer in network.layers)
         self._length = empty(1, np.int32) if rungs.takes_lengths else None  # the keys in the cache after this pass
@@ -169,6 +171,7 @@ class ForwardPass:
 
     def _rope_then_attention(self, layer: DecoderLayer, cache: api.DeviceArray) -> api.DeviceArray:
         """Record rope and attention as two steps, and return the result as [1, heads, tokens, head size]."""
+        self._reads_first_position = True
         with self.graph.step("rope"):
             q, k, v = api.rope(
                 self._qkv,
@@ -223,10 +226,11 @@ class ForwardPass:
         feed: dict[api.DeviceArray, ArrayLike] = {
             self._tokens: np.array(tokens, np.int32),
             self._cos_sin: self._all_cos_sin[span],
-            self._first_position: positions[:1],
         }
+        if self._reads_first_position:
+            feed[self._first_position] = positions[:1]
         if self._length is not None:
-            feed[self._length] = positions[-1:] + 1
+            feed[self._length] = self._all_lengths[span][-1:]
         for window, mask in self._masks.items():
             causal = self._all_positions <= positions[:, None]
             feed[mask] = causal & (self._all_positions > positions[:, None] - window) if window else causal

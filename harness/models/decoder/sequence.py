@@ -79,27 +79,39 @@ class Decoder:
             self._passes[tokens, all_logits] = forward
         return self._passes[tokens, all_logits]
 
-    def _run_passes(self, tokens: Sequence[int], position: int, all_logits: bool) -> Iterator[Array]:
-        """Yield the logits of each pass that these tokens need."""
-        for start in range(0, len(tokens), self._pass_tokens):
-            chunk = tokens[start : start + self._pass_tokens]
-            forward = self._pass_for(len(chunk), all_logits)
-            with watched(0, self._allowed_seconds(len(chunk), all_logits)):
-                logits = forward.run(chunk, position + start)
-            if not math.isfinite(logits.max()):
-                raise KernelFailure("the logits are not finite: a rung is wrong, or this model overflows f16")
-            yield logits
+    def _run_pass(self, tokens: Sequence[int], position: int, all_logits: bool) -> tuple[Array, int]:
+        """Return the logits of one pass, with the flat index of the largest."""
+        forward = self._pass_for(len(tokens), all_logits)
+        with watched(0, self._allowed_seconds(len(tokens), all_logits)):
+            logits = forward.run(tokens, position)
+        largest = int(logits.argmax())  # NumPy counts a NaN as the largest
+        if not math.isfinite(logits.item(largest)):
+            raise KernelFailure("the logits are not finite: a rung is wrong, or this model overflows f16")
+        return logits, largest
+
+    def _passes_of(self, tokens: Sequence[int], position: int) -> list[tuple[Sequence[int], int]]:
+        """Return the tokens of each pass that these tokens need, with the position of its first."""
+        starts = range(0, len(tokens), self._pass_tokens)
+        return [(tokens[start : start + self._pass_tokens], position + start) for start in starts]
+
+    def predict(self, tokens: Sequence[int], position: int = 0) -> tuple[Array, int]:
+        """Return the logits after the last of these tokens, with the likeliest next token.
+
+        The first of the tokens is at `position` in the sequence.
+        """
+        for chunk, start in self._passes_of(tokens, position):
+            logits, likeliest = self._run_pass(chunk, start, all_logits=False)
+        return logits[0], likeliest
 
     def logits(self, tokens: Sequence[int], position: int = 0) -> Array:
         """Return the logits after the last of these tokens, the first of which is at `position` in the sequence."""
-        *_, last = self._run_passes(tokens, position, all_logits=False)
-        return np.asarray(last[0])
+        return self.predict(tokens, position)[0]
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """Yield the likeliest next token, until there are `count` of them or one is a stop token."""
         tokens, position = prompt, 0
         for _ in range(count):
-            token = int(self.logits(tokens, position).argmax())
+            _, token = self.predict(tokens, position)
             yield token
             if token in self._network.config.stop_tokens:
                 return
@@ -107,7 +119,8 @@ class Decoder:
 
     def perplexity(self, tokens: Sequence[int]) -> float:
         """Return the perplexity of these tokens, each of which is predicted from those before it."""
-        rows = (row for logits in self._run_passes(tokens[:-1], 0, all_logits=True) for row in logits)
+        passes = self._passes_of(tokens[:-1], 0)
+        rows = (row for chunk, start in passes for row in self._run_pass(chunk, start, all_logits=True)[0])
         loss = 0.0
         for row, following in zip(rows, tokens[1:], strict=True):
             shifted = row.astype(np.float64) - row.max()
