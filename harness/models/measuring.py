@@ -16,7 +16,7 @@ from harness.models.isolated import ModelProcess
 from harness.models.preparing import MODEL_OPS
 from harness.models.protocol import ExpectedLogits, ModelWorkload, PhaseResult
 from harness.peers._ggml import build_name, default_sum_type
-from harness.results.model_rows import DEPTH, GENERATING, MODEL, PERPLEXITY, PROMPT, RATE
+from harness.results.model_rows import CACHE, DEPTH, GENERATING, MODEL, PERPLEXITY, PROMPT, RATE
 from harness.results.rows import Row
 from harness.results.store import now
 from harness.runtime.vulkan.info import DeviceInfo
@@ -51,6 +51,7 @@ class ModelBench:
 
     def _blank_row(self, name: str, phase: str, count: int) -> Row:
         depth = {} if self.workload.depth is None else {DEPTH: self.workload.depth}
+        cache = {CACHE: self.workload.cache} if self.workload.cache else {}
         return Row(
             rung=f"{MODEL}/{name}",
             op=MODEL,
@@ -59,7 +60,7 @@ class ModelBench:
             device=self.device.name,
             status="skipped",
             sum_dtype="f32",
-            options={"model": short_name(self.checkpoint.name), "phase": phase, **depth},
+            options={"model": short_name(self.checkpoint.name), "phase": phase, **depth, **cache},
             device_kind=self.device.device.kind,
             driver=self.device.driver,
             source="" if name == PEER else kernels_fingerprint(),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.publishing.tables import Table
-from harness.results.model_rows import DEPTH, GENERATING, PERPLEXITY, PROMPT, RATE
+from harness.results.model_rows import CACHE, DEPTH, GENERATING, PERPLEXITY, PROMPT, RATE
 from harness.results.rows import Row
 from harness.results.summary import grouped
 from harness.system.text import duration, rate, short_name
@@ -13,13 +13,13 @@ def _of_phase(rows: Sequence[Row], phase: str) -> list[Row]:
     return [row for row in rows if row.ok and row.options.get("phase") == phase]
 
 
-def _depth_column(rows: Sequence[Row]) -> list[str]:
-    """Return the heading of the column of depths, or nothing if no row has a depth."""
-    return [DEPTH] if any(DEPTH in row.options for row in rows) else []
+def _option_columns(rows: Sequence[Row]) -> list[str]:
+    """Return the headings of the columns for the depth and the cache's size, as far as any row has them."""
+    return [name for name in (DEPTH, CACHE) if any(name in row.options for row in rows)]
 
 
-def _depth_cell(row: Row, rows: Sequence[Row]) -> list[str]:
-    return [f"{row.options[DEPTH]:,}" if DEPTH in row.options else "" for _ in _depth_column(rows)]
+def _option_cells(row: Row, rows: Sequence[Row]) -> list[str]:
+    return [f"{row.options[name]:,}" if name in row.options else "" for name in _option_columns(rows)]
 
 
 def speeds(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
@@ -34,12 +34,19 @@ def speeds(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
 
     timed = [row for row in rows if row.options["phase"] != PERPLEXITY]
     timed.sort(key=lambda row: row.options.get(DEPTH, -1))
-    lines = [
-        [dtype, short_name(name), *_depth_cell(group[0], rows), *cells(group, PROMPT), *cells(group, GENERATING)]
-        for (dtype, name, _), group in grouped(timed, lambda row: (row.dtype, row.rung, row.options.get(DEPTH))).items()
-    ]
+    has_several_prompts = len({row.shape for row in _of_phase(rows, PROMPT)}) > 1
+
+    def line(group: Sequence[Row]) -> list[str]:
+        first = group[0]
+        length = [f"{first.shape[0]:,}"] if has_several_prompts else []  # a run stores its prompt's row first
+        described = [first.dtype, short_name(first.rung), *_option_cells(first, rows), *length]
+        return [*described, *cells(group, PROMPT), *cells(group, GENERATING)]
+
+    groups = grouped(timed, lambda row: (row.run, row.dtype, row.rung, row.options.get(DEPTH)))
+    lines = list(map(line, groups.values()))
     ratio = "times llama.cpp (Vulkan)"
-    columns = ["type", "rung", *_depth_column(rows), "prompt, tokens/s", ratio, "generating, tokens/s", ratio]
+    columns = ["type", "rung", *_option_columns(rows), *(["prompt"] if has_several_prompts else [])]
+    columns += ["prompt, tokens/s", ratio, "generating, tokens/s", ratio]
     kept = [index for index, column in enumerate(columns) if peers or column != ratio]
     return Table([columns[i] for i in kept], [[line[i] for i in kept] for line in lines], 2)
 
@@ -53,12 +60,12 @@ def steps(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
             str(row.options["phase"]),
             row.dtype,
             short_name(row.rung),
-            *_depth_cell(row, rows),
+            *_option_cells(row, rows),
             *(duration(row.extras[name]) if name in row.extras else "" for name in names),
         ]
         for row in ours
     ]
-    return Table(["pass", "type", "rung", *_depth_column(rows), *names], lines, 3)
+    return Table(["pass", "type", "rung", *_option_columns(rows), *names], lines, 3)
 
 
 def perplexities(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:

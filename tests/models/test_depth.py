@@ -14,6 +14,7 @@ from harness.models.decoder.network import cache_shape
 from harness.models.decoder.reference import exact_logits
 from harness.models.files.opening import open_checkpoint
 from harness.models.protocol import ModelWorkload
+from harness.publishing import model_tables
 from harness.publishing.depth_plot import depth_plot
 from harness.results.store import read_rows
 from tests.models.test_decoder import worst_error
@@ -72,6 +73,14 @@ def test_each_depth_gets_its_rows_a_line_of_the_table_and_a_point_of_the_plot(cl
     assert [line.split()[2] for line in done.out.splitlines() if line.startswith("q4_0")] == ["0", "6"]
     (line,) = depth_plot(rows).axes[1].lines
     assert line.get_xydata().tolist() == [[row.options["depth"], row.extras["tokens_per_second"]] for row in rows[1::2]]
+
+
+def test_runs_with_other_prompts_or_caches_get_lines_of_their_own(cli):
+    for prompt, cache in ((2, 64), (3, 96)):
+        cli("model", "random-tiny", "--only", "--prompt", prompt, "--tokens", 1, "--cache", cache, "--results", "r")
+    table = model_tables.speeds(read_rows(Path("r")))
+    assert list(table.columns[2:4]) == ["cache", "prompt"]
+    assert sorted(line[2:4] for line in table.lines) == [["64", "2"], ["96", "3"]]
 
 
 def test_llama_bench_is_given_the_depths_and_each_gets_its_own_timing(monkeypatch):
