@@ -5,7 +5,10 @@
 #   python dev sh docs/measure.sh --all      every one: about half an hour
 # Each label's newest run replaces the one before. On another GPU, set LABEL_PREFIX, such as h200-, to keep them apart.
 wanted=$*
-[ -n "$wanted" ] || wanted=$(gemm-ladder report --stale) || exit
+if [ -z "$wanted" ]; then
+    stale=$(gemm-ladder report --stale) || exit
+    wanted=$(printf '%s\n' $stale | sed -n "s/^$LABEL_PREFIX//p")
+fi
 status=0
 
 # run LABEL COMMAND...

@@ -120,9 +120,10 @@ def test_the_measuring_script_repeats_only_what_is_stale():
 
 
 @runs_a_shell_script
-def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite():
-    made = set()
-    for command, *words in map(str.split, measuring("--all")):
+def test_the_measuring_script_is_valid_and_makes_every_run_that_the_pages_cite(monkeypatch):
+    made, lines = set(), measuring("--all")
+    monkeypatch.setenv("LABEL_PREFIX", "h200-")
+    for command, *words in map(str.split, [*lines, *measuring("--all")]):
         parser = Parser()
         importlib.import_module(f"harness.{command}").configure(parser)
         args = vars(parser.parse_intermixed_args(words))
