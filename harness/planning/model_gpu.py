@@ -10,7 +10,7 @@ from harness.arrays.layout import MAX_BUFFER_BYTES
 from harness.errors import BadInput
 from harness.planning.machine import Machine
 from harness.planning.shader.capabilities import ALL_GRANTS
-from harness.planning.shader.constants import FragmentFacts, nvidias_run
+from harness.planning.shader.constants import FragmentFacts, nvidia_row_run
 from harness.planning.stored import SHIPPED
 from harness.runtime.vulkan.info import DeviceInfo, Heap, MatrixShape, Queue, WorkgroupShape
 from harness.system.files import read_text
@@ -71,7 +71,7 @@ class Described(Machine):
     @property
     def fragment_facts(self) -> FragmentFacts:
         is_nvidia = self.description.has_nvidias_driver or self.description.name == MODEL_GPU.name
-        return FragmentFacts(row_run=nvidias_run) if is_nvidia else FragmentFacts()
+        return FragmentFacts(row_run=nvidia_row_run) if is_nvidia else FragmentFacts()
 
 
 def described_by(path: Path) -> Described:

@@ -11,7 +11,7 @@ from harness.checking.sanitizer.shaders import simulated
 from harness.choosing import catalog, choice
 from harness.errors import Unavailable
 from harness.planning.model_gpu import MODEL_GPU, Described, with_lanes
-from harness.planning.shader.constants import FragmentFacts, nvidias_run, unknown_run
+from harness.planning.shader.constants import FragmentFacts, nvidia_row_run, unknown_row_run
 from harness.runtime.vulkan.fragment_probe import ROW_SHADER
 from harness.runtime.vulkan.info import MatrixShape
 from harness.simulator import layouts
@@ -31,7 +31,7 @@ class Chip(Described):
         def cells(_, shape, lanes):
             return len(self.layout(FragmentShape(lanes, shape.m, shape.n, ACCUMULATOR), 4))
 
-        return FragmentFacts(cells, nvidias_run if self.layout is layouts.nvidia else unknown_run)
+        return FragmentFacts(cells, nvidia_row_run if self.layout is layouts.nvidia else unknown_row_run)
 
 
 def chip(layout, lanes, smallest_subgroup, *, sizes, byte_depth):

@@ -100,7 +100,6 @@ class ForwardPass:
         self._config, self._capacity, self._rungs = config, capacity, rungs
         self._linear = functools.partial(api.linear, rung=rungs.linear)
         self._all_positions = np.arange(capacity, dtype=np.int32)
-        self._all_lengths = self._all_positions + 1
         self._all_cos_sin = _cos_sin_table(config, capacity)
         empty = functools.partial(api.empty, device=network.last_norm.device)
 
@@ -230,7 +229,7 @@ class ForwardPass:
         if self._reads_first_position:
             feed[self._first_position] = positions[:1]
         if self._length is not None:
-            feed[self._length] = self._all_lengths[span][-1:]
+            feed[self._length] = positions[-1:] + 1
         for window, mask in self._masks.items():
             causal = self._all_positions <= positions[:, None]
             feed[mask] = causal & (self._all_positions > positions[:, None] - window) if window else causal

@@ -32,12 +32,12 @@ def even_share(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     return ceil_div(shape.m * shape.n, lanes)
 
 
-def unknown_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
+def unknown_row_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     """Return the ROW_RUN that promises nothing about the layout of a fragment."""
     return 0
 
 
-def nvidias_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
+def nvidia_row_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     """Return the ROW_RUN that NVIDIA's driver has for square fragments of 16. It holds in the simulator too."""
     return 4 if (shape.m, shape.n, shape.k) == (16, 16, 16) and lanes <= 64 else 0
 
@@ -46,7 +46,7 @@ class FragmentFacts(NamedTuple):
     """The functions that tell how a device divides a fragment among the lanes. Each is called only if it is needed."""
 
     sum_cells: CellCounter = even_share
-    row_run: CellCounter = unknown_run
+    row_run: CellCounter = unknown_row_run
 
 
 USUAL_FRAGMENTS = FragmentFacts()

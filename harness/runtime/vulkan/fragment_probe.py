@@ -4,6 +4,7 @@ Vulkan has no query for that. Each lane usually holds an even share, but a drive
 """
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.arrays.precision import GLSL
@@ -47,9 +48,29 @@ def _run_probe(device: DeviceInfo, spirv: bytes, shape: MatrixShape, lanes: int)
         return int(staging.data.view("u4")[0])
 
 
-def _compiled(shader: Path, device: DeviceInfo, shape: MatrixShape) -> bytes:
+def _cached_answer(
+    shader: Path,
+    file_name: str,
+    device: DeviceInfo,
+    shape: MatrixShape,
+    lanes: int,
+    check: Callable[[int], None] | None = None,
+) -> int:
+    """Return the number that a probing shader writes. It runs only if the user's cache has no answer for this driver.
+
+    The answer is cached in a file of the given name. `check` may raise an error, and then nothing is cached.
+    """
     compile_for_device = compile_for_default_subgroup_size if device.subgroups_vary else compile_shader
-    return compile_for_device(load_rung(shader), (f"INPUT={GLSL[shape.a]}", f"SUM={GLSL[shape.sum]}")).code
+    spirv = compile_for_device(load_rung(shader), (f"INPUT={GLSL[shape.a]}", f"SUM={GLSL[shape.sum]}")).code
+
+    def probe_into(folder: Path) -> None:
+        answer = _run_probe(device, spirv, shape, lanes)
+        if check:
+            check(answer)
+        (folder / file_name).write_text(str(answer))
+
+    key = (device.name, device.driver, spirv, str(shape), lanes)
+    return int((cached_product("fragments", key, probe_into) / file_name).read_text())
 
 
 @functools.cache
@@ -60,28 +81,18 @@ def probed_row_run(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     """
     if shape.n != shape.k or shape.m * shape.n > MOST_NUMBERED_CELLS or shape.a not in ("f16", "bf16"):
         return 0
-    spirv = _compiled(ROW_SHADER, device, shape)
-
-    def probe_into(folder: Path) -> None:
-        (folder / "run").write_text(str(_run_probe(device, spirv, shape, lanes)))
-
-    key = (device.name, device.driver, spirv, str(shape), lanes)
-    return int((cached_product("fragments", key, probe_into) / "run").read_text())
+    return _cached_answer(ROW_SHADER, "run", device, shape, lanes)
 
 
 @functools.cache
 def probed_sum_cells(device: DeviceInfo, shape: MatrixShape, lanes: int) -> int:
     """Return how many cells of an accumulator each lane of a subgroup holds. It is kept in the user's cache."""
-    spirv = _compiled(LENGTH_SHADER, device, shape)
 
-    def probe_into(folder: Path) -> None:
-        cells = _run_probe(device, spirv, shape, lanes)
+    def refuse_too_few(cells: int) -> None:
         if cells * lanes < shape.m * shape.n:
             raise Unavailable(
                 f"{device.name} says that each of {lanes} lanes holds {cells} cells of a {shape} accumulator, which is "
                 "too few to cover it; its driver is at fault, so use a rung that needs no matrix units"
             )
-        (folder / "cells").write_text(str(cells))
 
-    key = (device.name, device.driver, spirv, str(shape), lanes)
-    return int((cached_product("fragments", key, probe_into) / "cells").read_text())
+    return _cached_answer(LENGTH_SHADER, "cells", device, shape, lanes, check=refuse_too_few)
