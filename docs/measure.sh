@@ -26,13 +26,16 @@ run() {
 bench() { run "$1" env $limit gemm-ladder bench --force --only --label "$LABEL_PREFIX$@"; }
 limit=
 
+# run_model LABEL ARGUMENTS...
+run_model() { run "$1" gemm-ladder model --label "$LABEL_PREFIX$@"; }
+
 # Attention
 bench attention --op attention naive tiled flash flash_coopmat flash_split efficient flash2 cudnn --dtype f16
 bench attention-f32 --op attention naive tiled flash efficient torch --dtype f32 --sizes 2048 --batch 4 --heads 16
 bench prefill --op attention flash_coopmat flash_split efficient flash2 cudnn --dtype f16 --suite prefill
 bench decode --op attention flash_coopmat decode flash_split efficient flash2 cudnn ggml --dtype f16 --suite decode
 bench unseen-attention --op attention auto flash2 --dtype f16 --suite unseen --max-seconds 1000
-bench long --op attention flash_split flash2 --dtype f16 --sizes 65536 --heads 2 --causal
+bench long --op attention flash_coopmat flash2 --dtype f16 --sizes 65536 --heads 2 --causal
 run block gemm-ladder block --force --label ${LABEL_PREFIX}block --gemm coopmat_naive coopmat coopmat_tiled --attention flash_coopmat
 
 # Findings
@@ -83,24 +86,23 @@ for type in q4_0 q8_0; do
     bench linear-cpu-$type --op linear vnni ggml_cpu --dtype $type --sizes 1x4096x14336 512x4096x4096 --threads 8 --interleave
 done
 for type in q4_0 q4_k q8_0 f16; do
-    run model-$type gemm-ladder model random-8b --dtype $type --repeats 3 --label ${LABEL_PREFIX}model-$type
+    run_model model-$type random-8b --dtype $type --repeats 3
 done
 # Late in a conversation, long prompts, a prompt in a small and in a large cache, and a whole process to its first token
-run depth-8b gemm-ladder model random-8b --dtype q4_0 --depth 0 512 4096 16384 --repeats 3 --label ${LABEL_PREFIX}depth-8b
-run depth-1b gemm-ladder model random-1b --dtype q4_k --depth 0 512 4096 16384 --repeats 3 --label ${LABEL_PREFIX}depth-1b
+run_model depth-8b random-8b --dtype q4_0 --depth 0 512 4096 16384 --repeats 3
+run_model depth-1b random-1b --dtype q4_k --depth 0 512 4096 16384 --repeats 3
 for n in 4096 16384; do
-    run prompt-$n gemm-ladder model random-8b --dtype q4_0 --prompt $n --tokens 16 --repeats 3 --label ${LABEL_PREFIX}prompt-$n
+    run_model prompt-$n random-8b --dtype q4_0 --prompt $n --tokens 16 --repeats 3
 done
 for n in 640 16384; do
-    run cache-$n gemm-ladder model random-8b --dtype q4_0 --cache $n --repeats 3 --only --label ${LABEL_PREFIX}cache-$n
+    run_model cache-$n random-8b --dtype q4_0 --cache $n --repeats 3 --only
 done
 # This one prints its times and stores no row, so it runs only when it is named.
 case " $wanted " in *" first-token "*) python docs/first_token.py || status=1 ;; esac
-run model-ladder gemm-ladder model random-8b --dtype q4_0 --linear naive rows integer_dot staged fragments tiled \
-    one_token packed auto --prompt 64 --tokens 32 --repeats 2 --only --label ${LABEL_PREFIX}model-ladder
+run_model model-ladder random-8b --dtype q4_0 --linear naive rows integer_dot staged fragments tiled \
+    one_token packed auto --prompt 64 --tokens 32 --repeats 2 --only
 for type in f16 q8_0 q6_k q4_k q4_0; do
-    run perplexity-$type gemm-ladder model HuggingFaceTB/SmolLM2-135M-Instruct --dtype $type \
-        --perplexity docs/sample.txt --label ${LABEL_PREFIX}perplexity-$type
+    run_model perplexity-$type HuggingFaceTB/SmolLM2-135M-Instruct --dtype $type --perplexity docs/sample.txt
 done
 
 bench add --op add --sizes 2^10 2^13 2^16 2^20 2^24 2^28
