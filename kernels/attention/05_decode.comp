@@ -42,9 +42,11 @@ SUBGROUPS = "max(1, min(PARTS, MOST_SUBGROUPS, 32 if ROWS * TN <= 8 else 4))"
 SLICES = "min(PARTS // SUBGROUPS, 256)"
 
 [cost]
-when = "M * GROUP <= 8"
+# Its arithmetic grows with the rows and with their length, and past this bound the matrix units are faster.
+when = "M * GROUP * max(D, 64) <= 512"
 workgroups = "SLICES * ceil_div(GROUP * M, ROWS) * (HEADS // GROUP)"
-iterations = "ROWS * CHUNKS * ceil_div(N, SLICES * SUBGROUPS * BN)"
+# An iteration here is one block of keys for one row, in each of four subgroups.
+iterations = "ROWS * CHUNKS * ceil_div(N, SLICES * SUBGROUPS * BN) * ceil_div(SUBGROUPS, 4)"
 slice_bytes = "4 * HEADS * M * SLICES * D if SLICES > 1 else 0"
 
 [tune]

@@ -94,12 +94,14 @@ when = """ROLLED or ((
     or WM == 16 and BM == 64 and (D > 128 if SHARED_STEPS else D <= 128)
     or WM == 16 and BM == 32 and (D <= 64 if BN == 32 else 64 < D <= 128))
     and (2 * GROUP * M > BM or BM == 32 or D > 128) and (BM > 32 or GROUP * M <= 64))"""
-# The counts to consider: no split, and enough slices for 1, 2, 4 or 8 workgroups on each core.
+# The counts to consider are no split, and enough slices to fill every core, half of the slots, or one wave. Several
+# waves are considered only if one would be under 85% full, or if `causal` gives the tiles very different amounts of work.
 slices = [1,
           "min(N // (2 * BN), 256, CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
-          "min(N // BN, 256, 2 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
-          "min(N // (2 * BN), 256, 4 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
-          "min(N // (16 * BN), 256, 8 * CORES * GROUP // (HEADS * ceil_div(GROUP * M, BM)))"]
+          "min(N // BN, 256, SLOTS * GROUP // (2 * HEADS * ceil_div(GROUP * M, BM)))",
+          "min(N // BN, 256, SLOTS * GROUP // (HEADS * ceil_div(GROUP * M, BM)))",
+          """min(N // (4 * BN), 256, (4 if N >= 4096 else 2) * SLOTS * GROUP // (HEADS * ceil_div(GROUP * M, BM))) if (
+             SLOTS % (HEADS // GROUP * ceil_div(GROUP * M, BM)) > 0.15 * SLOTS or CAUSAL and 2 * M > N) else 1"""]
 # An iteration here handles one tile of keys for 16 of a head's numbers. With `causal`, the workgroup with the most keys
 # decides the time, unless there are enough workgroups to even that out.
 iterations = """ceil_div(ceil_div(N - min(M, N) // 2 if CAUSAL and HEADS * M * SLICES >= 2 * BM * CORES else N, SLICES),
@@ -126,6 +128,7 @@ STRIPE = [1, 4, 8, 16]
 
 #ifndef INPUT // the harness defines these, for --dtype and from the header
 #define INPUT float16_t
+#define LENGTHS 0
 #define ROPE 0
 #endif
 
@@ -248,7 +251,12 @@ uint rowInMemory(uint row) { return (keyHead * SHARING + row % SHARING) * M + qu
 uint keysSeen(uint row) { return CAUSAL ? max(queryOf(row) + 1 + keyCount, M) - M : keyCount; }
 
 // The slices divide the sequence's `keyCount` keys, and not all N. A short sequence leaves the last slices empty.
-uint keysInSlice() { return (max((keyCount + SLICES - 1) / SLICES, min(rowCount(), BM)) + BN - 1) / BN * BN; }
+// With fewer keys than it has rows, a slice would spend longer on storing its sums than it saves. With lengths, SLICES
+// was chosen for a full cache, and so that lower bound is doubled.
+uint keysInSlice() {
+    uint fewest = min(rowCount(), BM) * (LENGTHS != 0 ? 2 : 1);
+    return (max((keyCount + SLICES - 1) / SLICES, fewest) + BN - 1) / BN * BN;
+}
 uint slicesInUse(uint row0) { return (keysSeen(row0 + BM - 1) + keysInSlice() - 1) / keysInSlice(); }
 uint firstQuadOf(uint row, uint slice) { return ((keyHead * rowCount() + row) * SLICES + slice) * SLICE_PITCH; }
 

@@ -20,7 +20,7 @@ grid = ["1 if TASK == 0 else STAGES if TASK == 1 else WHOLE + LAST * SLICES if T
 # X as f16, padded to whole tiles and stages; then a tile of floats for each slice; and then a scale for each token.
 scratch = "4 * (TOKEN_SCALES_AT + M)"
 constraints = ["BM % WM == 0", "ROWS % WN == 0", "WM % CN == 0", "OUTPUTS % CM == 0", "CK % 8 == 0", "CM % 4 == 0",
-               "WM * WN <= 128 * SUBGROUP_SIZE", "ROWS * ACROSS % THREADS == 0", "THREADS % ACROSS == 0",
+               "WM * WN <= 128 * SUBGROUP_SIZE", "2 * ROWS * ACROSS > THREADS", "THREADS % ACROSS == 0",
                "BM % BAND == 0", "BAND % CN == 0", "BAND * WIDTH % THREADS == 0", "CN * PATCH % (4 * SUBGROUP_SIZE) == 0",
                "AHEAD == 2 or AHEAD == 4", "PLACES > 0"]
 fallbacks = [{ BM = 128, ROWS = 64, WN = 64 }, { BM = 16, ROWS = 32, WM = 16, WN = 16, BAND = 16, ROLLED = 1 },
@@ -36,6 +36,7 @@ priority = 80
 # Smaller tiles waste less on a ragged number of tokens, and need fewer slices to fill the cores.
 variants = [
     {},
+    { BM = 256, ROWS = 96, WM = 32, WN = 96 },
     { BM = 256, ROWS = 64, WM = 64, WN = 64 },
     { BM = 128, ROWS = 128, WM = 32, WN = 128 },
     { BM = 128, ROWS = 128, WM = 32, WN = 64 },
@@ -70,8 +71,8 @@ slice_bytes = "4 * BM * ROWS * LAST * SLICES if SLICES > 1 else 0"
 
 [tune]
 BM = [128, 256]
-ROWS = [64, 128]
-WN = [64, 128]
+ROWS = [64, 96, 128]
+WN = [64, 96, 128]
 AHEAD = [2, 4]
 # The plain numbers serve a device whose cores have not been counted.
 PLACES = ["CORES", "2 * CORES", 8, 16, 32, 48, 64, 80, 96, 108, 128]
@@ -157,18 +158,21 @@ layout(push_constant) uniform Problem {
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
 // A *stage* is four steps of CK terms, and a *chunk* is a uvec4 of 8 terms. In one stage a row has WIDTH chunks, which
-// are decoded from ACROSS pieces. Each thread decodes PIECES pieces into CHUNKS chunks.
+// are decoded from ACROSS pieces. Each thread decodes PIECES pieces into CHUNKS chunks. If the pieces do not divide
+// evenly among the threads, some threads decode spare rows that nobody reads, which is cheaper than a test.
 const uint STEPS = 4, BK = STEPS * CK, WIDTH = BK / 8, ACROSS = BK / TERMS;
-const uint PIECES = ROWS * ACROSS / THREADS, CHUNKS = PIECES * TERMS / 8;
+const uint PIECES = (ROWS * ACROSS + THREADS - 1) / THREADS, CHUNKS = PIECES * TERMS / 8;
+const uint DECODED_ROWS = PIECES * THREADS / ACROSS;
 
 // Packed X is laid out as [BM tokens][stage][step][fragment][chunk], so a workgroup reads it in order.
 const uint FRAGMENT = CN * CK / 8, PACKED_STEP = BM / CN * FRAGMENT, PACKED_STAGE = STEPS * PACKED_STEP;
 
 // While packing, shared memory holds BAND tokens of X. While multiplying it holds two stages of weights, in buffers of
-// SIDE chunks. At the end it holds a patch of PATCH outputs for each subgroup.
-const uint PITCH = WIDTH + 1, SIDE = ROWS * PITCH;
+// BUFFER_CHUNKS chunks. At the end it holds a patch of PATCH outputs for each subgroup.
+const uint PITCH = WIDTH + 1, BUFFER_CHUNKS = DECODED_ROWS * PITCH;
 const uint PATCH = OUTPUTS / CM % 2 == 0 ? 2 * CM : CM, PITCH_Y = MATRICES * PATCH / 4 + 1, PATCHES = SUBGROUPS * CN * PITCH_Y;
-shared uvec4 tiles[TASK == PACK ? BAND * PITCH : TASK != MULTIPLY ? 1 : 2 * SIDE > PATCHES ? 2 * SIDE : PATCHES];
+const uint MULTIPLY_CHUNKS = 2 * BUFFER_CHUNKS > PATCHES ? 2 * BUFFER_CHUNKS : PATCHES;
+shared uvec4 tiles[TASK == PACK ? BAND * PITCH : TASK == MULTIPLY ? MULTIPLY_CHUNKS : 1];
 
 // Returns whether a lane's share of a fragment is exactly one chunk. If so, the lane stores its cells in whatever order
 // it has them, as in gemm's `packed`.
@@ -213,23 +217,24 @@ void fetchPieces(uint row0, uint stage) {
     [[unroll]] for (uint p = 0; p < PIECES; p++) {
         uint row = (p * THREADS + gl_LocalInvocationIndex) / ACROSS;
         uint piece = min(stage * ACROSS + gl_LocalInvocationIndex % ACROSS, piecesInRow() - 1);
-        bool ofGate = GATE_WEIGHTS && (PIECES % 2 == 0 ? p >= PIECES / 2 : row >= BN); // a constant if PIECES is even
+        // If each half of a thread's pieces belongs to one matrix, the choice between them is made when compiling.
+        bool ofGate = GATE_WEIGHTS && (PIECES % 2 == 0 && DECODED_ROWS == ROWS ? p >= PIECES / 2 : row >= BN);
         nextPieces[p] = loadPiece(ofGate, min(row0 + row % BN, N - 1) * piecesInRow() + piece);
     }
 }
 
 void takePieces() { [[unroll]] for (uint p = 0; p < PIECES; p++) pieces[p] = nextPieces[p]; }
 
-void unpackChunk(uint side, uint n) {
+void unpackChunk(uint bufferAt, uint n) {
     uint p = n / (TERMS / 8), chunk = n % (TERMS / 8), at = p * THREADS + gl_LocalInvocationIndex;
     uvec4 pairs;
     [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = pairOf(pieces[p], chunk, i);
-    tiles[side + at / ACROSS * PITCH + at % ACROSS * (TERMS / 8) + chunk] = pairs;
+    tiles[bufferAt + at / ACROSS * PITCH + at % ACROSS * (TERMS / 8) + chunk] = pairs;
 }
 
-void readA(uint j, uint side, uint step) {
+void readA(uint j, uint bufferAt, uint step) {
     uint row = ownRow + j * CM % OUTPUTS + j * CM / OUTPUTS * BN;
-    coopMatLoad(a[j], tiles, side + row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
+    coopMatLoad(a[j], tiles, bufferAt + row * PITCH + step * (CK / 8), PITCH, BY_ROWS);
 }
 
 // `from` is where this lane's part of a packed stage starts.
@@ -245,23 +250,24 @@ FragmentB fragmentB(uint from, uint step, uint i) {
     return b;
 }
 
-// Multiplies the stage in the buffer at `side`. Between its steps, the next stage is decoded into the other buffer, and
-// the stage after that is requested.
-void addStage(uint row0, uint stage, uint side, uint from, uint later) {
+// Multiplies the stage in the buffer that starts at `bufferAt`. Between its steps, the next stage is decoded into the
+// other buffer, and the stage after that is requested.
+void addStage(uint row0, uint stage, uint bufferAt, uint from, uint later) {
     takePieces();
     fetchPieces(row0, stage + 2);
     [[unroll]] for (uint step = 0; step < STEPS; step += ROLLED ? min(K, 1) : 1) {
         uint wanted = step + AHEAD - 1;
         bool last = step + 1 == STEPS;
         fetchX(wanted < STEPS ? from : later, wanted % STEPS);
-        [[unroll]] for (uint n = 0; n < CHUNKS; n++) if (n * STEPS / CHUNKS == step) unpackChunk(SIDE - side, n);
+        [[unroll]] for (uint n = 0; n < CHUNKS; n++)
+            if (n * STEPS / CHUNKS == step) unpackChunk(BUFFER_CHUNKS - bufferAt, n);
         if (last) barrier(); // the other buffer is complete, and no thread reads this one any more
         [[unroll]] for (uint j = 0; j < WN / CM; j++) {
             [[unroll]] for (uint turn = 0; turn < WM / CN; turn++) {
                 uint i = j % 2 == 0 ? turn : WM / CN - 1 - turn; // each multiply shares an operand with the one before
                 sums[i][j] = coopMatMulAdd(a[j], fragmentB(from, step, i), sums[i][j]);
             }
-            readA(j, last ? SIDE - side : side, (step + 1) % STEPS); // reloaded right after its last use
+            readA(j, last ? BUFFER_CHUNKS - bufferAt : bufferAt, (step + 1) % STEPS); // reloaded right after its last use
         }
     }
 }
@@ -280,7 +286,7 @@ void addTerms(uint token0, uint row0, uint first, uint end) {
     [[dont_unroll]] for (uint stage = first; stage < end; stage += 2) {
         uint later = stage + 2 < end ? from + 2 * PACKED_STAGE : from;
         addStage(row0, stage, 0, from, from + PACKED_STAGE);
-        addStage(row0, stage + 1, SIDE, from + PACKED_STAGE, later);
+        addStage(row0, stage + 1, BUFFER_CHUNKS, from + PACKED_STAGE, later);
         from = later;
     }
     barrier();

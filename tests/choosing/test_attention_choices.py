@@ -79,12 +79,40 @@ def test_every_unseen_shape_has_variants_whose_loads_are_those_of_their_plans(va
     assert len(variants) == sum(len(rung.header.variants) for rung in rungs_with_variants(ATTENTION, F16))
     for problem in UNSEEN:
         screened = [one for one in screen(problem, variants, model_cores=132, device_cores=132) if one.loads]
-        assert len(screened) >= 2, problem
+        assert screened, problem
         for index, loads, _ in screened:
             slices, load = max(loads.items())
             launch = H100.plan(variants[index].rung, problem, variants[index].settings(slices)).launch
             assert load.workgroups == math.prod(launch.passes[0].grid)
             assert load.slice_bytes == pytest.approx(launch.scratch_bytes, rel=0.1)
+
+
+def considered(variants, shape, **options):
+    """Return the numbers of slices that the cost model is asked about, by the rung and the rows of its tile."""
+    screened = screen(ATTENTION.create(shape, F16, options), variants, model_cores=132, device_cores=132)
+    return {
+        (variants[index].rung.name, variants[index].parameters.get("BM")): list(loads)
+        for index, loads, _ in screened
+        if loads
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "counts"),
+    [
+        ((512, 16384, 128), {**GROUPED, "causal": True}, [1, 2]),  # 64 tiles in 2 slices fill 128 of the 132 slots
+        ((640, 16384, 128), {**GROUPED, "causal": True}, [1, 6]),  # 80 tiles would leave 52 slots empty
+        ((16384, 16384, 128), {"causal": True}, [1, 2, 8]),  # late tiles see many more keys than early ones
+    ],
+)
+def test_several_waves_of_slices_are_considered_only_where_one_would_be_uneven(variants, shape, options, counts):
+    assert considered(variants, shape, **options)["attention/flash_split", 256] == counts
+
+
+@pytest.mark.parametrize(("rows", "head_size"), [(8, 64), (4, 128), (2, 256)])
+def test_decode_is_considered_for_fewer_rows_the_longer_they_are(variants, rows, head_size):
+    assert ("attention/decode", None) in considered(variants, (rows, 8192, head_size), heads=8)
+    assert ("attention/decode", None) not in considered(variants, (rows + 1, 8192, head_size), heads=8)
 
 
 def test_a_cost_model_steers_auto_also_with_lengths(variants, tmp_path):

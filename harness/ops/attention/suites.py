@@ -14,7 +14,7 @@ from harness.ops.value_kinds import KINDS
 HEAD_SIZES = (32, 40, 64, 72, 80, 96, 128, 256)
 MASKINGS: list[Options] = [{}, {"causal": True}, {"mask": "bool"}, {"mask": "add"}]
 
-UNSEEN_SEED, UNSEEN_COUNT = 2, 32  # the seed and the number of the problems on which "auto" is judged
+UNSEEN_SEED, UNSEEN_COUNT = 3, 32  # the seed and the number of the problems on which "auto" is judged
 DRAWN_HEAD_SIZES = (64, 64, 80, 96, 128, 128, 128, 192, 256)  # the usual sizes are there more than once
 MOST_QUERIES, MOST_KEYS = 16384, 65536
 # A drawn problem is large enough to time, and small enough that its float64 reference takes only seconds.

@@ -1,5 +1,7 @@
 """The problems on which linear's cost model is fitted, those on which it is judged, and how it sees a problem."""
 
+import itertools
+import math
 import random
 
 from harness.arrays.precision import Precision
@@ -14,6 +16,7 @@ BLOCK = 256  # K is a multiple of this, which every type of weights can take
 FITTED_KS = (512, 1024, 1536, 2048, 2816, 4096, 5632, 8192, 14336)
 FITTED_TOKENS, FITTED_ROWS = (1, 2048), (256, 32768)
 MAX_FITTED_WORK = 1 << 36  # M * N * K
+LARGE_TOKENS, LARGE_SIZE = 128, 2048  # a large problem has at least so many tokens, and so many rows and terms
 RAGGED_SHAPE = (67, 131, 2816)
 
 UNSEEN_MATRICES, UNSEEN_COUNT = 6, 18
@@ -27,12 +30,25 @@ def _log_uniform(generator: random.Random, least: float, most: float) -> int:
 
 
 def _drawn(precision: Precision) -> Cases:
-    """Yield random problems without end. The tokens and the rows are log-uniform."""
-    generator = random.Random(FIT_SEED)
-    while True:
-        m, n = _log_uniform(generator, *FITTED_TOKENS), _log_uniform(generator, *FITTED_ROWS) // 64 * 64
-        if m * n * (k := generator.choice(FITTED_KS)) <= MAX_FITTED_WORK:
-            yield (m, n, k), {}
+    """Yield random problems without end. The tokens and the rows are log-uniform.
+
+    Every third problem is large, like those of a prompt, since on such problems the variants differ by only a few
+    percent. Half of the large ones have a power of two as their number of tokens, as a long prompt's passes do.
+    """
+    generator, large_ks = random.Random(FIT_SEED), [k for k in FITTED_KS if k >= LARGE_SIZE]
+
+    def any_shape() -> tuple[int, int, int]:
+        m, n = _log_uniform(generator, *FITTED_TOKENS), _log_uniform(generator, *FITTED_ROWS)
+        return m, n // 64 * 64, generator.choice(FITTED_KS)
+
+    def large_shape() -> tuple[int, int, int]:
+        m = _log_uniform(generator, LARGE_TOKENS, FITTED_TOKENS[1])
+        if generator.random() < 0.5:
+            m = 1 << round(math.log2(m))
+        return m, _log_uniform(generator, LARGE_SIZE, FITTED_ROWS[1]) // 256 * 256, generator.choice(large_ks)
+
+    for draw in itertools.cycle((any_shape, any_shape, large_shape)):
+        yield next(shape for shape in iter(draw, None) if math.prod(shape) <= MAX_FITTED_WORK), {}
 
 
 def unseen(precision: Precision, tile_sizes: TileSizes) -> Cases:
