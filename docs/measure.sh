@@ -100,7 +100,7 @@ done
 # This one prints its times and stores no row, so it runs only when it is named.
 case " $wanted " in *" first-token "*) python docs/first_token.py || status=1 ;; esac
 run_model model-ladder random-8b --dtype q4_0 --linear naive rows integer_dot staged fragments tiled \
-    one_token packed auto --prompt 64 --tokens 32 --repeats 2 --only
+    one_token packed auto --prompt 64 --tokens 16 --repeats 2 --only
 for type in f16 q8_0 q6_k q4_k q4_0; do
     run_model perplexity-$type HuggingFaceTB/SmolLM2-135M-Instruct --dtype $type --perplexity docs/sample.txt
 done

@@ -114,7 +114,7 @@ def _loads(variant: Variant, problem: Problem, workload: Workload, names: Names,
 def _names_if_it_applies(variant: Variant, interface: Interface, cores: int) -> Names:
     """Return a variant's names, or raise Unavailable. The header's `when` comes first, since it needs no compiling."""
     if (when := variant.hints.when) is not None:
-        known = {**interface.variables, **variant.parameters, "CORES": cores}
+        known = {**interface.variables, **interface.switches, **variant.parameters, "CORES": cores}
         if missing := set(names_in(str(when))) - known.keys():
             raise Unavailable(f"was fitted without the parameter {min(missing)}")
         if not Scope(variant.rung.path, known)(when):

@@ -37,13 +37,15 @@ ROWS = "1 if SHORT else max(1, min(GROUP * M, MOST_ROWS))"
 # Enough parts to make about GROUPS subgroups, but each has at least 64 keys, or 16 if the problem is short.
 PARTS = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // (16 if SHORT else 64)))"
 # A workgroup takes as many parts as its registers allow: at most 4, unless each holds few keys and rows at once.
-# There is a slice for each whole workgroup of parts.
 SUBGROUPS = "max(1, min(PARTS, MOST_SUBGROUPS, 32 if ROWS * TN <= 8 else 4))"
-SLICES = "min(PARTS // SUBGROUPS, 256)"
+# There is a slice for each whole workgroup of parts. But a large workgroup reads up to 288 KiB of keys, and as much of
+# values, in less time than a second pass would take.
+SLICES = "1 if SHORT and SUBGROUPS >= 16 and N * STORED <= 18432 else min(PARTS // SUBGROUPS, 256)"
 
 [cost]
-# Its arithmetic grows with the rows and with their length, and past this bound the matrix units are faster.
-when = "M * GROUP * max(D, 64) <= 512"
+# Its arithmetic grows with the rows and with their length. Past this bound the matrix units are faster, unless the
+# problem is SHORT.
+when = "M * GROUP * max(D, 64) <= 384 or M * GROUP <= 8 and HEADS * M * N <= 512 * min(CORES, 128)"
 workgroups = "SLICES * ceil_div(GROUP * M, ROWS) * (HEADS // GROUP)"
 # An iteration here is one block of keys for one row, in each of four subgroups.
 iterations = "ROWS * CHUNKS * ceil_div(N, SLICES * SUBGROUPS * BN) * ceil_div(SUBGROUPS, 4)"

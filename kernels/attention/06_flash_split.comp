@@ -86,14 +86,19 @@ SLICES = """max(1, min(256 if N > 5 * BN else 1, N // max(BN, 2 * min(GROUP * M,
 
 [cost]
 # The first five lines give the head sizes that each variant is for. Its tile must also be over half full, unless no
-# smaller tile takes such heads. The smallest tile is only for a few rows.
+# smaller tile takes such heads. The smallest tile is only for a few rows. The last two lines leave out two cases in
+# which a model of full, cached problems would be misled. With lengths the cache is often far from full, and then tiles
+# of 32 rows a subgroup are too few unless the queries alone fill the GPU. And on a few rows and few keys, `decode`
+# needs only one dispatch.
 when = """ROLLED or ((
     WM == 32 and BM == 128 and D <= (64 if BN == 48 else 96)
     or WM == 32 and BM == 256 and (96 if SHARED_STEPS else 64) < D <= 128
     or WM == 16 and BM == 128 and (D <= 128 if BN == 64 else D > 192 if SHARED_STEPS else 128 < D <= 192)
     or WM == 16 and BM == 64 and (D > 128 if SHARED_STEPS else D <= 128)
     or WM == 16 and BM == 32 and (D <= 64 if BN == 32 else 64 < D <= 128))
-    and (2 * GROUP * M > BM or BM == 32 or D > 128) and (BM > 32 or GROUP * M <= 64))"""
+    and (2 * GROUP * M > BM or BM == 32 or D > 128) and (BM > 32 or GROUP * M <= 64)
+    and not (LENGTHS and WM == 32 and HEADS * M < 240 * CORES)
+    and not (GROUP * M <= 4 and N * D <= 147456 and HEADS * M * N <= 512 * min(CORES, 128)))"""
 # The counts to consider are no split, and enough slices to fill every core, half of the slots, or one wave. Several
 # waves are considered only if one would be under 85% full, or if `causal` gives the tiles very different amounts of work.
 slices = [1,
@@ -128,7 +133,6 @@ STRIPE = [1, 4, 8, 16]
 
 #ifndef INPUT // the harness defines these, for --dtype and from the header
 #define INPUT float16_t
-#define LENGTHS 0
 #define ROPE 0
 #endif
 
@@ -251,12 +255,7 @@ uint rowInMemory(uint row) { return (keyHead * SHARING + row % SHARING) * M + qu
 uint keysSeen(uint row) { return CAUSAL ? max(queryOf(row) + 1 + keyCount, M) - M : keyCount; }
 
 // The slices divide the sequence's `keyCount` keys, and not all N. A short sequence leaves the last slices empty.
-// With fewer keys than it has rows, a slice would spend longer on storing its sums than it saves. With lengths, SLICES
-// was chosen for a full cache, and so that lower bound is doubled.
-uint keysInSlice() {
-    uint fewest = min(rowCount(), BM) * (LENGTHS != 0 ? 2 : 1);
-    return (max((keyCount + SLICES - 1) / SLICES, fewest) + BN - 1) / BN * BN;
-}
+uint keysInSlice() { return (max((keyCount + SLICES - 1) / SLICES, min(rowCount(), BM)) + BN - 1) / BN * BN; }
 uint slicesInUse(uint row0) { return (keysSeen(row0 + BM - 1) + keysInSlice() - 1) / keysInSlice(); }
 uint firstQuadOf(uint row, uint slice) { return ((keyHead * rowCount() + row) * SLICES + slice) * SLICE_PITCH; }
 

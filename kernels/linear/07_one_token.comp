@@ -47,7 +47,9 @@ TEAM = """SHARERS or (1 if SUBGROUPS % 4 else max(1, (1 << ceil_log2(1 + min(
 GROUPS = "max(1, min(MOST_GROUPS // max(1, ceil_div(M, BM)), ceil_div(N, 4 * WN)))"
 
 [cost]
-when = "M <= 4 or M <= 16 and M * N * K <= 1 << 28"
+# The model is fitted on weights that may be in the cache, but a language model's never are. For one token and a large
+# matrix from memory, the default is faster than the variant with more LOADS.
+when = "(M <= 4 or M <= 16 and M * N * K <= 1 << 28) and (LOADS <= 2 or M > 1 or N * K < 1 << 24)"
 workgroups = "GROUPS * ceil_div(M, BM)"
 # A piece for each lane of a subgroup takes about 3 + BM units of time, and rounding 45 terms of X takes one. A subgroup
 # that is idle in the last round counts as half busy. An iteration is 64 such units.

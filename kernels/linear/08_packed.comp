@@ -20,7 +20,7 @@ grid = ["1 if TASK == 0 else STAGES if TASK == 1 else WHOLE + LAST * SLICES if T
 # X as f16, padded to whole tiles and stages; then a tile of floats for each slice; and then a scale for each token.
 scratch = "4 * (TOKEN_SCALES_AT + M)"
 constraints = ["BM % WM == 0", "ROWS % WN == 0", "WM % CN == 0", "OUTPUTS % CM == 0", "CK % 8 == 0", "CM % 4 == 0",
-               "WM * WN <= 128 * SUBGROUP_SIZE", "2 * ROWS * ACROSS > THREADS", "THREADS % ACROSS == 0",
+               "WM * WN <= 128 * SUBGROUP_SIZE", "ROWS * ACROSS % THREADS == 0", "THREADS % ACROSS == 0",
                "BM % BAND == 0", "BAND % CN == 0", "BAND * WIDTH % THREADS == 0", "CN * PATCH % (4 * SUBGROUP_SIZE) == 0",
                "AHEAD == 2 or AHEAD == 4", "PLACES > 0"]
 fallbacks = [{ BM = 128, ROWS = 64, WN = 64 }, { BM = 16, ROWS = 32, WM = 16, WN = 16, BAND = 16, ROLLED = 1 },
@@ -36,7 +36,6 @@ priority = 80
 # Smaller tiles waste less on a ragged number of tokens, and need fewer slices to fill the cores.
 variants = [
     {},
-    { BM = 256, ROWS = 96, WM = 32, WN = 96 },
     { BM = 256, ROWS = 64, WM = 64, WN = 64 },
     { BM = 128, ROWS = 128, WM = 32, WN = 128 },
     { BM = 128, ROWS = 128, WM = 32, WN = 64 },
@@ -71,8 +70,8 @@ slice_bytes = "4 * BM * ROWS * LAST * SLICES if SLICES > 1 else 0"
 
 [tune]
 BM = [128, 256]
-ROWS = [64, 96, 128]
-WN = [64, 96, 128]
+ROWS = [64, 128]
+WN = [64, 128]
 AHEAD = [2, 4]
 # The plain numbers serve a device whose cores have not been counted.
 PLACES = ["CORES", "2 * CORES", 8, 16, 32, 48, 64, 80, 96, 108, 128]
@@ -158,18 +157,16 @@ layout(push_constant) uniform Problem {
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
 // A *stage* is four steps of CK terms, and a *chunk* is a uvec4 of 8 terms. In one stage a row has WIDTH chunks, which
-// are decoded from ACROSS pieces. Each thread decodes PIECES pieces into CHUNKS chunks. If the pieces do not divide
-// evenly among the threads, some threads decode spare rows that nobody reads, which is cheaper than a test.
+// are decoded from ACROSS pieces. Each thread decodes PIECES pieces into CHUNKS chunks.
 const uint STEPS = 4, BK = STEPS * CK, WIDTH = BK / 8, ACROSS = BK / TERMS;
-const uint PIECES = (ROWS * ACROSS + THREADS - 1) / THREADS, CHUNKS = PIECES * TERMS / 8;
-const uint DECODED_ROWS = PIECES * THREADS / ACROSS;
+const uint PIECES = ROWS * ACROSS / THREADS, CHUNKS = PIECES * TERMS / 8;
 
 // Packed X is laid out as [BM tokens][stage][step][fragment][chunk], so a workgroup reads it in order.
 const uint FRAGMENT = CN * CK / 8, PACKED_STEP = BM / CN * FRAGMENT, PACKED_STAGE = STEPS * PACKED_STEP;
 
 // While packing, shared memory holds BAND tokens of X. While multiplying it holds two stages of weights, in buffers of
 // BUFFER_CHUNKS chunks. At the end it holds a patch of PATCH outputs for each subgroup.
-const uint PITCH = WIDTH + 1, BUFFER_CHUNKS = DECODED_ROWS * PITCH;
+const uint PITCH = WIDTH + 1, BUFFER_CHUNKS = ROWS * PITCH;
 const uint PATCH = OUTPUTS / CM % 2 == 0 ? 2 * CM : CM, PITCH_Y = MATRICES * PATCH / 4 + 1, PATCHES = SUBGROUPS * CN * PITCH_Y;
 const uint MULTIPLY_CHUNKS = 2 * BUFFER_CHUNKS > PATCHES ? 2 * BUFFER_CHUNKS : PATCHES;
 shared uvec4 tiles[TASK == PACK ? BAND * PITCH : TASK == MULTIPLY ? MULTIPLY_CHUNKS : 1];
@@ -218,7 +215,7 @@ void fetchPieces(uint row0, uint stage) {
         uint row = (p * THREADS + gl_LocalInvocationIndex) / ACROSS;
         uint piece = min(stage * ACROSS + gl_LocalInvocationIndex % ACROSS, piecesInRow() - 1);
         // If each half of a thread's pieces belongs to one matrix, the choice between them is made when compiling.
-        bool ofGate = GATE_WEIGHTS && (PIECES % 2 == 0 && DECODED_ROWS == ROWS ? p >= PIECES / 2 : row >= BN);
+        bool ofGate = GATE_WEIGHTS && (PIECES % 2 == 0 ? p >= PIECES / 2 : row >= BN);
         nextPieces[p] = loadPiece(ofGate, min(row0 + row % BN, N - 1) * piecesInRow() + piece);
     }
 }

@@ -109,10 +109,22 @@ def test_several_waves_of_slices_are_considered_only_where_one_would_be_uneven(v
     assert considered(variants, shape, **options)["attention/flash_split", 256] == counts
 
 
-@pytest.mark.parametrize(("rows", "head_size"), [(8, 64), (4, 128), (2, 256)])
+@pytest.mark.parametrize(("rows", "head_size"), [(6, 64), (3, 128), (1, 256)])
 def test_decode_is_considered_for_fewer_rows_the_longer_they_are(variants, rows, head_size):
-    assert ("attention/decode", None) in considered(variants, (rows, 8192, head_size), heads=8)
-    assert ("attention/decode", None) not in considered(variants, (rows + 1, 8192, head_size), heads=8)
+    assert ("attention/decode", None) in considered(variants, (rows, 16384, head_size), heads=8)
+    assert ("attention/decode", None) not in considered(variants, (rows + 1, 16384, head_size), heads=8)
+
+
+def test_with_lengths_the_largest_tiles_are_considered_only_if_the_queries_fill_the_card(variants):
+    largest = ("attention/flash_split", 256)
+    assert largest in considered(variants, (512, 16384, 128), **GROUPED)
+    assert largest not in considered(variants, (512, 16384, 128), **GROUPED, lengths=512)
+    assert largest in considered(variants, (1024, 16384, 128), **GROUPED, lengths=1024)
+
+
+def test_one_token_on_a_short_cache_takes_a_single_dispatch(variants):
+    assert list(considered(variants, (1, 1056, 128), **GROUPED, lengths=600)) == [("attention/decode", None)]
+    assert len(picked((1, 1056, 128), **GROUPED, lengths=600).launch.passes) == 1
 
 
 def test_a_cost_model_steers_auto_also_with_lengths(variants, tmp_path):

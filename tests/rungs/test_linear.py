@@ -117,18 +117,6 @@ def test_packed_adds_unequal_slices_of_a_last_wave_that_follows_whole_ones(gated
     assert verdict(rung, problem, settings).status == "ok"
 
 
-@pytest.mark.parametrize(("dtype", "gated"), [("q8_0", True), slow("q4_0", True), slow("q6_k", False)])
-def test_packed_is_right_when_a_stages_pieces_do_not_divide_among_the_threads(dtype, gated):
-    rung = available("linear/packed", dtype)
-    problem = catalog.problem_for(rung, (67, 101, 512), rung.precision(dtype), {"gate_weights": gated})
-    device = MACHINE.plan(rung, problem).parameters
-    rows, tokens = 6 * device["CM"], 8 * device["CN"]
-    settings = {"BM": tokens, "WM": device["CN"], "BAND": tokens, "ROWS": rows, "WN": rows}
-    names = MACHINE.plan(rung, problem, settings).launch.names
-    assert names["DECODED_ROWS"] > names["ROWS"]
-    assert verdict(rung, problem, settings).status == "ok"
-
-
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [

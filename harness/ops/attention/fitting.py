@@ -52,10 +52,11 @@ def _workload(problem: Attention) -> Workload:
 def _as_drawn(problem: Attention) -> Attention:
     """Return the problem as the cost model sees it: with a full cache, no mask and no rope.
 
-    A single query sees every key, so `causal` is dropped for it.
+    A single query sees every key, so `causal` is dropped for it. A header can still see whether there are lengths.
     """
     is_causal = problem.causal and problem.shape[0] > 1
-    return dataclasses.replace(problem, mask="none", lengths=None, rope="none", causal=is_causal)
+    lengths = None if problem.lengths is None else problem.shape[1]
+    return dataclasses.replace(problem, mask="none", lengths=lengths, rope="none", causal=is_causal)
 
 
 FITTING = Fitting(
