@@ -30,7 +30,6 @@ nav:
       - results/linear.md
       - results/attention.md
       - results/model.md
-      - results/h200.md
       - results/findings.md
       - results/chips.md
       - results/*.md
