@@ -64,7 +64,7 @@ def _print_as_they_come(pieces: Iterable[str]) -> None:
     show("\n")
 
 
-def _naming_rungs(error: KernelFailure, rungs: ModelRungs) -> KernelFailure:
+def _with_rung_names(error: KernelFailure, rungs: ModelRungs) -> KernelFailure:
     """Return the error with the rungs that the user chose in front, since one of them is the likely cause."""
     chosen = [name for name in dataclasses.astuple(rungs) if not is_auto(name)]
     return KernelFailure(f"{' or '.join(chosen)}: {error}") if chosen else error
@@ -133,7 +133,7 @@ def run(args: Arguments, *, worker: Worker, began: float) -> int:
                 return 0
             text = "".join(pieces)
         except KernelFailure as error:
-            raise _naming_rungs(error, rungs) from None
+            raise _with_rung_names(error, rungs) from None
         result = {
             "model": checkpoint.name,
             "dtype": checkpoint.main_type,

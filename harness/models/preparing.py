@@ -15,7 +15,7 @@ MODEL_OPS = ("linear", "attention", "rms_norm", "rope", "embed", "copy")
 
 
 @contextlib.contextmanager
-def _making_lasting_objects() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """Keep the garbage collector from searching what is made inside the `with`, which would find next to nothing."""
     gc.disable()
     try:
@@ -25,7 +25,7 @@ def _making_lasting_objects() -> Iterator[None]:
         gc.enable()
 
 
-@_making_lasting_objects()
+@_without_garbage_collection()
 def prepare(selector: str | None) -> None:
     """Open the chosen device, and meanwhile import the model's code and read the headers of its rungs."""
     from harness.runtime.vulkan.context import context_for

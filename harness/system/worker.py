@@ -106,7 +106,7 @@ class _ChildProcess:
     """One running child, with the pipe to it and the status that it shares."""
 
     def __init__(self, launcher: Sequence[str], variables: Mapping[str, str], is_quiet: bool) -> None:
-        self.owed_answers = 0
+        self.unanswered_calls = 0
         self.pipe, child_pipe = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
         with child_pipe, lifeline, tempfile.TemporaryFile() as file:
@@ -190,11 +190,11 @@ class Worker:
         child.status[SUBJECT] = 0
         with self._talking_to(child):
             child.pipe.send((function, arguments, keywords))
-        child.owed_answers += 1
+        child.unanswered_calls += 1
 
     def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
         """Call a function in the child, and return its result or raise its error. A crash raises KernelFailure."""
-        while self._child and self._child.owed_answers:
+        while self._child and self._child.unanswered_calls:
             self._next_answer()
         self.send(function, *arguments, **keywords)
         return typing.cast(T, self._next_answer())
@@ -206,7 +206,7 @@ class Worker:
             raise KernelFailure("its process was stopped")
         with self._talking_to(child):
             value, failure, records = child.wait_for_answer()
-        child.owed_answers -= 1
+        child.unanswered_calls -= 1
         for record in records:
             logging.getLogger("harness").handle(record)
         if isinstance(failure, KernelFailure):  # the device may be lost, so the next call gets a new process

@@ -34,20 +34,22 @@ STORED = "ceil_div(D, CHUNK)"
 LANES = "min(SUBGROUP_SIZE, 4 if STORED <= 4 else 8 if STORED <= 8 else 16 if STORED <= 16 else 32)"
 SHORT = "HEADS * M * N <= 512 * min(CORES, 128)" # at most 512 scores for each core, counting at most 128 cores
 ROWS = "1 if SHORT else max(1, min(GROUP * M, MOST_ROWS))"
-# Enough parts to make about GROUPS subgroups, but each has at least 64 keys, or 16 if the problem is short.
+# A *part* is the keys that one subgroup reads. There are enough parts to make about GROUPS subgroups, but each has at
+# least 64 keys, or 16 if the problem is short.
 PARTS = "max(1, min(GROUPS // max(HEADS // GROUP * ceil_div(GROUP * M, ROWS), 1), N // (16 if SHORT else 64)))"
 # A workgroup takes as many parts as its registers allow: at most 4, unless each holds few keys and rows at once.
 SUBGROUPS = "max(1, min(PARTS, MOST_SUBGROUPS, 32 if ROWS * TN <= 8 else 4))"
-# There is a slice for each whole workgroup of parts. But a large workgroup reads up to 288 KiB of keys, and as much of
-# values, in less time than a second pass would take.
+# There is a slice for each whole workgroup of parts. But if a head's keys fit into 288 KiB, which is 18432 chunks, one
+# large workgroup reads them all, which is quicker than a second pass.
 SLICES = "1 if SHORT and SUBGROUPS >= 16 and N * STORED <= 18432 else min(PARTS // SUBGROUPS, 256)"
 
 [cost]
-# Its arithmetic grows with the rows and with their length. Past this bound the matrix units are faster, unless the
-# problem is SHORT.
+# Its arithmetic grows with the rows and with their length. Past the first bound the matrix units are faster, but a
+# SHORT problem may have up to 8 rows.
 when = "M * GROUP * max(D, 64) <= 384 or M * GROUP <= 8 and HEADS * M * N <= 512 * min(CORES, 128)"
 workgroups = "SLICES * ceil_div(GROUP * M, ROWS) * (HEADS // GROUP)"
-# An iteration here is one block of keys for one row, in each of four subgroups.
+# An iteration here is one block of keys for one row, in each of four subgroups, which is the usual workgroup.
+# A larger workgroup reads more in each iteration, and takes that much longer.
 iterations = "ROWS * CHUNKS * ceil_div(N, SLICES * SUBGROUPS * BN) * ceil_div(SUBGROUPS, 4)"
 slice_bytes = "4 * HEADS * M * SLICES * D if SLICES > 1 else 0"
 

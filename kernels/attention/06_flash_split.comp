@@ -34,8 +34,8 @@ leaner = [{ WM = 16, BM = 128, BN = 32, DEEP = 0 }, { WM = 16, BM = 128, BN = 16
           { SUBGROUP_SIZE = 16, WM = 8, BM = 64, BN = 16, DEEP = 0 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "N * (CM + 1) // (2 * BN * SLICES)"
-# `decode` is faster with up to 4 rows for each key head, or with up to 16 rows and 1024 keys. Intel's fragments have
-# 8 rows, and its threads too few registers for this rung.
+# `decode` is as fast or faster with up to 4 rows for each key head, or with up to 16 rows and 1024 keys. A fitted cost
+# model draws a finer line. Intel's fragments have 8 rows, and its threads too few registers for this rung.
 auto = "CM >= 16 and (GROUP * M > 16 or (GROUP * M > 4 and N > 1024))"
 priority = 40
 variants = [
@@ -68,6 +68,7 @@ SHARED_STEPS = "2 if WM * D > 16 * 192 else 0" # where the sums and queries alon
 DEEP = "SHARED_STEPS == 0 or BN <= 16"
 SLOTS = "CORES * max(1, 8 * WM // max(BM, 1))" # the workgroups that run at once, with eight subgroups on a core
 
+# The GLSL needs these two sizes when it is compiled, and so takes them as constants too.
 [constants]
 DIM = "D"
 SHARING = "GROUP"
@@ -85,11 +86,13 @@ SLICES = """max(1, min(256 if N > 5 * BN else 1, N // max(BN, 2 * min(GROUP * M,
                        // max(HEADS // GROUP * ceil_div(GROUP * M, BM), 1)))"""
 
 [cost]
-# The first five lines give the head sizes that each variant is for. Its tile must also be over half full, unless no
-# smaller tile takes such heads. The smallest tile is only for a few rows. The last two lines leave out two cases in
-# which a model of full, cached problems would be misled. With lengths the cache is often far from full, and then tiles
-# of 32 rows a subgroup are too few unless the queries alone fill the GPU. And on a few rows and few keys, `decode`
-# needs only one dispatch.
+# A variant that is ROLLED, which is for the software driver, is always considered. Any other must meet four conditions.
+# - The head size is one that the variant is for. The first five lines list those.
+# - The tile is over half full, unless no smaller tile takes such heads. The smallest tile is for at most 64 rows.
+# - With lengths, WM is 32 only if the queries alone fill the GPU. The cost model assumes a full KV cache, whose keys
+#   can be split to make more workgroups, but the real cache may be almost empty.
+# - The problem is not one that `decode` does in a single dispatch: at most 4 rows, few scores, and at most 288 KiB of
+#   keys, which is 147456 numbers.
 when = """ROLLED or ((
     WM == 32 and BM == 128 and D <= (64 if BN == 48 else 96)
     or WM == 32 and BM == 256 and (96 if SHARED_STEPS else 64) < D <= 128

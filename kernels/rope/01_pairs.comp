@@ -1,7 +1,8 @@
 #version 460
 // Rotary position embedding. Each thread rotates four pairs of a head's numbers by the angles for its token's position,
-// or one pair if the head size is not a multiple of 8. The same thread separates the heads, rounds to the output type
-// and writes the KV cache, since each of those would otherwise need a dispatch of its own.
+// or one pair if the head size is not a multiple of 8. Queries and keys are rotated, and values are only copied. The
+// same thread rounds to the output type, and stores each head's rows together, with the keys and values in the KV
+// cache. Each of those jobs would otherwise need a dispatch of its own.
 /* toml
 op = "rope"
 summary = "Turns queries and keys, and stores them and the values by heads"
@@ -34,15 +35,15 @@ layout(constant_id = 0) const bool INTERLEAVED = false; // a pair's numbers are 
 layout(constant_id = 1) const uint PAIRS = 4;           // pairs for each thread: 1 or 4
 layout(binding = 0) readonly buffer Projected { float qkv[]; };
 layout(binding = 0) readonly buffer ProjectedQuads { vec4 qkvQuads[]; };
-layout(binding = 1) readonly buffer Turns { vec2 turns[]; }; // the cos and sin table, by token and pair
-layout(binding = 2) readonly buffer Position { int position; };
+layout(binding = 1) readonly buffer Turns { vec2 turns[]; }; // cos and sin, for each of the M tokens and each pair
+layout(binding = 2) readonly buffer Position { int position; }; // the first token's position in the sequence
 layout(binding = 3) writeonly buffer Store { INPUT store[]; };
 layout(binding = 3) writeonly buffer StoreQuads { Quad storeQuads[]; };
 layout(push_constant) uniform Problem {
-    uvec3 firstGroup;
+    uvec3 firstGroup; // where this dispatch starts, when a large grid is split
     uint M, N, D; // M tokens, a cache of N, and heads of D numbers
     uint heads, keyHeads;
-    uint ldQkv, ldTurns, ldStore;
+    uint ldQkv, ldTurns, ldStore; // numbers from one row of each buffer to the next
 };
 
 // A thread's numbers lie in two *runs* of PAIRS neighbours. These two functions load and store the run at an index.
@@ -68,13 +69,14 @@ void main() {
     uvec3 group = firstGroup + gl_WorkGroupID;
     uint index = (group.x * 128 + gl_LocalInvocationID.x) * PAIRS, token = group.y;
     uint head = index / (D / 2), firstPair = index % (D / 2), place = uint(position) + token;
+    // `place` is this token's position. A key or value outside the cache is dropped, but a query is always written.
     if (head >= heads + 2 * keyHeads || (head >= heads && (position < 0 || place >= N))) return;
 
     uint first = INTERLEAVED ? 2 * firstPair : firstPair, second = INTERLEAVED ? first + PAIRS : first + D / 2;
     vec4 runs[2] = {loadRun(token * ldQkv + head * D + first), loadRun(token * ldQkv + head * D + second)};
     if (head < heads + keyHeads) rotate(runs, token * (ldTurns / 2) + firstPair);
 
-    // The output holds the cached keys, then the cached values, and then the queries. `place` is the token's position.
+    // The output holds the cached keys, then the cached values, and then the queries.
     uint row = head < heads ? 2 * keyHeads * N + head * M + token : (head - heads) * N + place;
     storeRun(row * ldStore + first, runs[0]);
     storeRun(row * ldStore + second, runs[1]);

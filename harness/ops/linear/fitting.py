@@ -34,6 +34,7 @@ def _drawn(precision: Precision) -> Cases:
 
     Every third problem is large, like those of a prompt, since on such problems the variants differ by only a few
     percent. Half of the large ones have a power of two as their number of tokens, as a long prompt's passes do.
+    A problem with too much work is drawn again.
     """
     generator, large_ks = random.Random(FIT_SEED), [k for k in FITTED_KS if k >= LARGE_SIZE]
 
