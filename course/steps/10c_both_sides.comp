@@ -1,7 +1,7 @@
 #version 460
 // In the step before, each iteration of the loop worked out the addresses of its buffer, and tested whether it was the
-// last. Here one iteration handles both buffers, and the last pair of tiles is outside the loop, so the addresses are
-// constants and the test is gone. The cost is four times as much machine code.
+// last. Here one iteration handles both buffers, and the last two pairs of tiles are outside the loop, so the addresses
+// are constants and the test is gone. The cost is four times as much machine code.
 /* toml
 summary = "The loop is unrolled over both sides"
 parent = "10b_read_ahead"

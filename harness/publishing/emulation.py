@@ -91,7 +91,7 @@ def gains(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
         summaries = (_times(summary(list(filter(None, column))), 1) for column in ratios.values())
         lines.append((label, "", "", *summaries, ""))
     heads = (f"times {PEER_NAMES.get(name, f'plain {name}')}" for name in ratios)
-    return Table(("problem", "rung", "GFLOP/s", *heads, "scratch (times the operands)"), lines, 2)
+    return Table(("problem", "rung", "GFLOP/s", *heads, "scratch (times A, B and C)"), lines, 2)
 
 
 def error_plot(rows: Sequence[Row]) -> "Figure":
