@@ -20,6 +20,8 @@ H100 = described_by(SHIPPED / "nvidia-h100-80gb-hbm3/device.json")
 ATTENTION, F16 = op_named("attention"), PRECISIONS["f16"]
 UNSEEN = ATTENTION.suite("unseen", F16, ())
 GROUPED = {"heads": 32, "kv_heads": 8}
+# These have 4 to 8 rows of 128 numbers, which is too many for `decode` and too few for any tile but the smallest.
+SHAPES_WITH_ONE_VARIANT = {(2, 2875, 128), (7, 2048, 128), (1, 2048, 128)}
 
 
 def picked(shape, folders=(), **options):
@@ -79,7 +81,10 @@ def test_every_unseen_shape_has_variants_whose_loads_are_those_of_their_plans(va
     assert len(variants) == sum(len(rung.header.variants) for rung in rungs_with_variants(ATTENTION, F16))
     for problem in UNSEEN:
         screened = [one for one in screen(problem, variants, model_cores=132, device_cores=132) if one.loads]
-        assert screened, problem
+        if problem.shape in SHAPES_WITH_ONE_VARIANT:
+            assert [variants[one.variant_index].parameters["BM"] for one in screened] == [32], problem
+        else:
+            assert len(screened) >= 2, problem
         for index, loads, _ in screened:
             slices, load = max(loads.items())
             launch = H100.plan(variants[index].rung, problem, variants[index].settings(slices)).launch
