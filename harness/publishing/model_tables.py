@@ -18,12 +18,13 @@ def _option_columns(rows: Sequence[Row]) -> list[str]:
     return [name for name in (DEPTH, CACHE) if any(name in row.options for row in rows)]
 
 
-def _option_cells(row: Row, rows: Sequence[Row]) -> list[str]:
-    return [f"{row.options[name]:,}" if name in row.options else "" for name in _option_columns(rows)]
+def _option_cells(row: Row, options: Sequence[str]) -> list[str]:
+    return [f"{row.options[name]:,}" if name in row.options else "" for name in options]
 
 
 def speeds(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
     """Tabulate tokens a second for the prompt and for generating, and their ratio to llama.cpp's if it ran."""
+    options = _option_columns(rows)
     peers = {(row.run, row.dtype, row.problem): row for row in rows if row.kind == "peer" and row.ok}
 
     def cells(group: Sequence[Row], phase: str) -> list[str]:
@@ -39,13 +40,13 @@ def speeds(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
     def line(group: Sequence[Row]) -> list[str]:
         first = group[0]
         length = [f"{first.shape[0]:,}"] if has_several_prompts else []  # a run stores its prompt's row first
-        described = [first.dtype, short_name(first.rung), *_option_cells(first, rows), *length]
+        described = [first.dtype, short_name(first.rung), *_option_cells(first, options), *length]
         return [*described, *cells(group, PROMPT), *cells(group, GENERATING)]
 
     groups = grouped(timed, lambda row: (row.run, row.dtype, row.rung, row.options.get(DEPTH)))
     lines = list(map(line, groups.values()))
     ratio = "times llama.cpp (Vulkan)"
-    columns = ["type", "rung", *_option_columns(rows), *(["prompt"] if has_several_prompts else [])]
+    columns = ["type", "rung", *options, *(["prompt"] if has_several_prompts else [])]
     columns += ["prompt, tokens/s", ratio, "generating, tokens/s", ratio]
     kept = [index for index, column in enumerate(columns) if peers or column != ratio]
     return Table([columns[i] for i in kept], [[line[i] for i in kept] for line in lines], 2)
@@ -53,6 +54,7 @@ def speeds(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
 
 def steps(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
     """Tabulate the device's time for each kind of step, in one pass through all the layers."""
+    options = _option_columns(rows)
     ours = [row for phase in (PROMPT, GENERATING) for row in _of_phase(rows, phase) if row.kind != "peer"]
     names = [name for name in dict.fromkeys(name for row in ours for name in row.extras) if name != RATE]
     lines = [
@@ -60,12 +62,12 @@ def steps(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:
             str(row.options["phase"]),
             row.dtype,
             short_name(row.rung),
-            *_option_cells(row, rows),
+            *_option_cells(row, options),
             *(duration(row.extras[name]) if name in row.extras else "" for name in names),
         ]
         for row in ours
     ]
-    return Table(["pass", "type", "rung", *_option_columns(rows), *names], lines, 3)
+    return Table(["pass", "type", "rung", *options, *names], lines, 3)
 
 
 def perplexities(rows: Sequence[Row], ceilings: Sequence[Row] = ()) -> Table:

@@ -49,7 +49,10 @@ def _drawn(precision: Precision) -> Cases:
         return m, _log_uniform(generator, LARGE_SIZE, FITTED_ROWS[1]) // 256 * 256, generator.choice(large_ks)
 
     for draw in itertools.cycle((any_shape, any_shape, large_shape)):
-        yield next(shape for shape in iter(draw, None) if math.prod(shape) <= MAX_FITTED_WORK), {}
+        shape = draw()
+        while math.prod(shape) > MAX_FITTED_WORK:
+            shape = draw()
+        yield shape, {}
 
 
 def unseen(precision: Precision, tile_sizes: TileSizes) -> Cases:
