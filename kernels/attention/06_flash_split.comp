@@ -34,8 +34,9 @@ leaner = [{ WM = 16, BM = 128, BN = 32, DEEP = 0 }, { WM = 16, BM = 128, BN = 16
           { SUBGROUP_SIZE = 16, WM = 8, BM = 64, BN = 16, DEEP = 0 }]
 # An estimate of one thread's loop iterations, for lavapipe's limit.
 depth = "N * (CM + 1) // (2 * BN * SLICES)"
-# `decode` is as fast or faster with up to 4 rows for each key head, or with up to 16 rows and 1024 keys. A fitted cost
-# model draws a finer line. Intel's fragments have 8 rows, and its threads too few registers for this rung.
+# Without a cost model, `decode` gets problems with up to 4 rows for each key head, or with up to 16 rows and 1024 keys.
+# It is usually the faster rung on those, though not with 4 rows on one long cache. Intel's fragments have 8 rows, and
+# its threads have too few registers for this rung.
 auto = "CM >= 16 and (GROUP * M > 16 or (GROUP * M > 4 and N > 1024))"
 priority = 40
 variants = [

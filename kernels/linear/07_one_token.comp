@@ -37,8 +37,8 @@ BM = """(4 if M > 2 and TOKENS >= 4 and SUBGROUPS % 4 == 0 and K <= (4096 if W_B
          2 if min(M, TOKENS) > 1 and SUBGROUPS % 2 == 0 and K <= (8192 if W_BITS == 16 else 16384) else 1)"""
 # With several tokens, shared memory is the limit, so two rows share each read of X. A row and its gate's already do.
 WN = "ROWS or (2 if 2 <= BM <= SUBGROUP_SIZE // 2 and not GATE_WEIGHTS else 1)"
-# TEAM subgroups, which is 1, 2 or 4, share each set of WN rows. It is more than 1 only if subgroups would otherwise
-# have no rows, and if each lane still gets 1.5 pieces (of 16 bytes) of a row.
+# TEAM is the number of subgroups that share each set of WN rows: 1, 2 or 4. It is more than 1 only if subgroups would
+# otherwise have no rows, and if each lane still gets 1.5 pieces (of 16 bytes) of a row.
 TEAM = """SHARERS or (1 if SUBGROUPS % 4 else max(1, (1 << ceil_log2(1 + min(
     4, SUBGROUPS * MOST_GROUPS // max(1, ceil_div(N, WN) * ceil_div(M, BM)), 2 * PIECES // (3 * SUBGROUP_SIZE)))) // 2))"""
 
@@ -47,9 +47,10 @@ TEAM = """SHARERS or (1 if SUBGROUPS % 4 else max(1, (1 << ceil_log2(1 + min(
 GROUPS = "max(1, min(MOST_GROUPS // max(1, ceil_div(M, BM)), ceil_div(N, 4 * WN)))"
 
 [cost]
-# The bounds on M are wider than those of `auto` above, so that the cost model can find the line. It is fitted on weights
-# that may be in the L2 cache, but a language model's weights come from memory. For one token and a large matrix from
-# memory, the default is faster than the variant with more LOADS, so that variant is left out there.
+# The bounds on M are wider than those of `auto` above, so that the cost model can decide at how many tokens another
+# rung becomes faster. That model is fitted on weights that may be in the L2 cache, but a language model's weights come
+# from memory. For one token and a large matrix from memory, the default is faster than the variant with more LOADS, so
+# that variant is left out there.
 when = "(M <= 4 or M <= 16 and M * N * K <= 1 << 28) and (LOADS <= 2 or M > 1 or N * K < 1 << 24)"
 workgroups = "GROUPS * ceil_div(M, BM)"
 # A piece for each lane of a subgroup takes about 3 + BM units of time, and rounding 45 terms of X takes one. An
